@@ -1,0 +1,1 @@
+"""The coding agent behind `agentrewind run` and `agentrewind demo`."""
