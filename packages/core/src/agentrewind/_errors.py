@@ -1,0 +1,21 @@
+"""The failures that AgentRewind expects."""
+
+
+class RewindError(Exception):
+    """An expected failure. The message names the cause and the way out."""
+
+
+class NotFound(RewindError):
+    """There is no such store or run."""
+
+
+class DamagedStore(RewindError):
+    """Stored data is missing, or is not what its hash says."""
+
+
+class WorkspaceTooLarge(RewindError):
+    """The workspace is past `max_files` or `max_bytes`."""
+
+
+class HalfRestored(RewindError):
+    """A restore could neither finish nor roll back, so no work may go on until it is completed."""

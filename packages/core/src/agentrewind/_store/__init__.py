@@ -1,0 +1,1 @@
+"""Keeps the bytes and the catalog. docs/store.md describes the format."""

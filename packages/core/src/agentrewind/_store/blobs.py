@@ -1,0 +1,59 @@
+"""Byte strings of any size, cut where their content says so that an edit stores only its neighbourhood."""
+
+import io
+import json
+from collections.abc import Iterator
+from itertools import batched
+from typing import Any
+
+from pyfastcdc import FastCDC
+
+from agentrewind._errors import RewindError
+from agentrewind._store.objects import NODE, Objects, Ref
+
+WHOLE_FILE = 1 << 20
+"""Files up to this size are one object."""
+
+_FILE_CHUNK = 256 << 10
+_JSON_CHUNK = 4 << 10
+_FAN_OUT = 32
+
+
+def put_stream(objects: Objects, stream: io.FileIO) -> Ref:
+    chunks = (bytes(chunk.data) for chunk in FastCDC(_FILE_CHUNK).cut_stream(stream))
+    return _join(objects, [ref for batch in batched(chunks, 8) for ref in objects.put_many(list(batch))])
+
+
+def put_json(objects: Objects, value: Any) -> Ref:
+    """A growing conversation shares all but its last chunk with the one before."""
+    try:
+        data = json.dumps(value, separators=(",", ":")).encode()
+    except (TypeError, ValueError) as error:
+        raise RewindError(f"Only JSON values can be saved: {error}. Convert it first.") from error
+    chunks = (bytes(chunk.data) for chunk in FastCDC(_JSON_CHUNK).cut_buf(data))
+    return _join(objects, [ref for batch in batched(chunks, 256) for ref in objects.put_many(list(batch))])
+
+
+def read(objects: Objects, ref: Ref) -> Iterator[bytes]:
+    if ref.startswith(NODE):
+        for child in objects.children(ref):
+            yield from read(objects, child)
+    else:
+        yield objects.get(ref)
+
+
+def read_json(objects: Objects, ref: Ref) -> Any:
+    return json.loads(b"".join(read(objects, ref)))
+
+
+def _join(objects: Objects, refs: list[Ref]) -> Ref:
+    """Build a tree over chunks. Groups end on a hash, so an insertion does not shift the later ones."""
+    while len(refs) > 1:
+        groups: list[list[Ref]] = [[]]
+        for ref in refs:
+            group = groups[-1]
+            if len(group) >= 4 * _FAN_OUT or (len(group) > 1 and group[-1][-1] % _FAN_OUT == 0):
+                groups.append([])
+            groups[-1].append(ref)
+        refs = [objects.put_node(None, group) for group in groups]
+    return refs[0] if refs else objects.put(b"")

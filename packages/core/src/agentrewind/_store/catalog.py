@@ -1,0 +1,92 @@
+"""The SQLite catalog: its schema, its version and its transactions."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentrewind._errors import RewindError
+
+FORMAT = 1
+FILE_NAME = "catalog.sqlite"
+
+_SCHEMA = """
+CREATE TABLE packs (id INTEGER PRIMARY KEY AUTOINCREMENT, size INTEGER NOT NULL);
+CREATE TABLE objects (
+    ref BLOB PRIMARY KEY, pack INTEGER NOT NULL, start INTEGER NOT NULL, length INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, workspace BLOB NOT NULL,
+    created REAL NOT NULL, updated REAL NOT NULL, settings TEXT NOT NULL, cursor BLOB NOT NULL
+);
+CREATE TABLE records (
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE, kind TEXT NOT NULL, key NOT NULL, body BLOB NOT NULL,
+    UNIQUE (run, kind, key)
+);
+CREATE TABLE scans (key BLOB PRIMARY KEY, tree BLOB NOT NULL, body BLOB NOT NULL)
+"""
+
+
+def connect(directory: Path) -> sqlite3.Connection:
+    """Open the catalog, creating it if it is new. The caller keeps other openers out meanwhile."""
+    path = directory / FILE_NAME
+    if not path.exists():
+        # Only when new: closing any descriptor of a database drops this process's locks on it.
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    db = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
+    try:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise RewindError(
+                f"The store {directory} has format {version}, which is newer than this AgentRewind reads "
+                f"({FORMAT}). Upgrade AgentRewind, or use another store."
+            )
+        if version == 0:
+            _create(db)
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA foreign_keys = ON")
+        db.execute("PRAGMA journal_size_limit = 1048576")
+        db.execute("PRAGMA cache_size = -16384")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _create(db: sqlite3.Connection) -> None:
+    # A step dirties a dozen scattered pages, so their size sets what a step writes.
+    db.execute("PRAGMA page_size = 1024")
+    db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    db.execute("PRAGMA journal_mode = WAL")
+    with transaction(db):
+        for statement in _SCHEMA.split(";"):
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+@contextmanager
+def snapshot(db: sqlite3.Connection) -> Iterator[None]:
+    """Several reads that see one state."""
+    try:
+        db.execute("BEGIN")
+        yield
+    finally:
+        db.rollback()
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection, *, durable: bool = False) -> Iterator[None]:
+    """Every commit survives a crash. A durable one, and all before it, survives a power cut too."""
+    try:
+        if durable:
+            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA fullfsync = ON")
+        db.execute("BEGIN IMMEDIATE")
+        yield
+        db.execute("COMMIT")
+    finally:
+        db.rollback()
+        if durable:
+            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("PRAGMA fullfsync = OFF")

@@ -1,0 +1,107 @@
+"""Content-addressed objects: plain data, and nodes that name other objects."""
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgpack
+import zstandard
+from blake3 import blake3
+
+from agentrewind._errors import DamagedStore
+from agentrewind._store.packs import Location, Packs
+
+type Ref = bytes
+"""One byte for the kind of object, then the BLAKE3 hash of its bytes."""
+
+DATA = b"d"
+NODE = b"n"
+
+
+class _Codec(threading.local):
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codec = _Codec()
+
+
+class Objects:
+    """Safe to use from several threads. New objects are pending until the store commits."""
+
+    def __init__(self, packs: Packs, db: sqlite3.Connection) -> None:
+        self.pending: dict[Ref, Location] = {}
+        self.overwrite = False
+        self._packs = packs
+        self._db = db
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def mending(self) -> Iterator[None]:
+        """Write objects even if the catalog has them, which replaces damaged copies."""
+        self.overwrite = True
+        try:
+            yield
+        finally:
+            self.overwrite = False
+
+    def put(self, data: bytes, kind: bytes = DATA) -> Ref:
+        return self.put_many([data], kind)[0]
+
+    def put_many(self, contents: list[bytes], kind: bytes = DATA) -> list[Ref]:
+        """Store up to a few hundred objects with one look-up."""
+        refs = [kind + blake3(data).digest() for data in contents]
+        new = {ref: data for ref, data in zip(refs, contents, strict=True) if ref not in self.pending}
+        if new and not self.overwrite:
+            query = f"SELECT ref FROM objects WHERE ref IN ({','.join('?' * len(new))})"
+            with self._lock:
+                for (ref,) in self._db.execute(query, list(new)).fetchall():
+                    del new[ref]
+        compressed = [(ref, _codec.compress(data)) for ref, data in new.items()]
+        with self._lock:
+            for ref, frame in compressed:
+                if ref not in self.pending:
+                    self.pending[ref] = self._packs.append(frame)
+        return refs
+
+    def put_node(self, value: Any, children: Iterable[Ref]) -> Ref:
+        """Children are listed apart from the value, so a walk needs no knowledge of what a node means."""
+        return self.put(msgpack.packb([list(children), value]), NODE)
+
+    def get(self, ref: Ref) -> bytes:
+        with self._lock:
+            location = self.locate(ref)
+            if location is None:
+                raise DamagedStore(f"object {ref.hex()[:16]} is not in the catalog")
+            frame = self.frame(location)
+        try:
+            # Streamed, because a damaged header may claim any size.
+            data = _codec.decompressor.decompressobj().decompress(frame)
+        except zstandard.ZstdError:
+            data = None
+        if data is None or blake3(data).digest() != ref[1:]:
+            raise DamagedStore(f"{location.pack}.pack is damaged at byte {location.start:,}")
+        return data
+
+    def frame(self, location: Location) -> bytes:
+        """The compressed bytes, unchecked."""
+        self._packs.flush()
+        try:
+            return self._packs.read(location)
+        except OSError as error:
+            raise DamagedStore(f"{location.pack}.pack cannot be read: {error.strerror}") from error
+
+    def node(self, ref: Ref) -> Any:
+        return msgpack.unpackb(self.get(ref))[1]
+
+    def children(self, ref: Ref) -> list[Ref]:
+        return msgpack.unpackb(self.get(ref))[0] if ref.startswith(NODE) else []
+
+    def locate(self, ref: Ref) -> Location | None:
+        if ref in self.pending:
+            return self.pending[ref]
+        row = self._db.execute("SELECT pack, start, length FROM objects WHERE ref = ?", (ref,)).fetchone()
+        return Location(*row) if row else None

@@ -1,0 +1,141 @@
+"""Append-only pack files.
+
+A writer claims a pack with an OS lock, so writers never wait for each other. Bytes past the size in the
+catalog belong to a writer that did not commit, and the next claim cuts them off.
+"""
+
+import fcntl
+import os
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+FULL = 128 << 20
+_BUFFERED = 1 << 20
+_OPEN_READERS = 32
+
+
+class Location(NamedTuple):
+    pack: int
+    start: int
+    length: int
+
+
+@dataclass
+class Claim:
+    pack: int
+    fd: int
+    size: int
+
+
+class Packs:
+    def __init__(self, directory: Path, db: sqlite3.Connection) -> None:
+        self.directory = directory
+        self.retired: set[int] = set()
+        """Packs that are about to be deleted, so take no more bytes."""
+        self._db = db
+        self._claims: list[Claim] = []
+        self._appending: Claim | None = None
+        self._buffer = bytearray()
+        self._readers: dict[int, int] = {}
+
+    def path(self, pack: int) -> Path:
+        return self.directory / f"{pack}.pack"
+
+    def append(self, data: bytes) -> Location:
+        if self._appending is None or self._appending.size >= FULL:
+            self.flush()
+            self._appending = self._claim_any()
+        claim = self._appending
+        location = Location(claim.pack, claim.size, len(data))
+        self._buffer += data
+        claim.size += len(data)
+        if len(self._buffer) >= _BUFFERED:
+            self.flush()
+        return location
+
+    def read(self, location: Location) -> bytes:
+        """Appended bytes can be read after a `flush`."""
+        if location.pack not in self._readers:
+            if len(self._readers) >= _OPEN_READERS:
+                os.close(self._readers.pop(next(iter(self._readers))))
+            self._readers[location.pack] = os.open(self.path(location.pack), os.O_RDONLY)
+        return os.pread(self._readers[location.pack], location.length, location.start)
+
+    def sync(self) -> list[tuple[int, int]]:
+        """Put the appended bytes on disk, so that the catalog never points at nothing."""
+        self.flush()
+        for claim in self._claims:
+            os.fsync(claim.fd)
+        return [(claim.size, claim.pack) for claim in self._claims]
+
+    def claim(self, pack: int) -> Claim | None:
+        """Take a pack until `release`, unless another writer has it or it has lost bytes."""
+        size = self._committed_size(pack)
+        try:
+            fd = os.open(self.path(pack), os.O_WRONLY | (os.O_CREAT if size == 0 else 0), 0o600)
+        except FileNotFoundError:
+            return None
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            size, actual = self._committed_size(pack), os.fstat(fd).st_size
+            if size is not None and actual >= size:
+                if actual > size:
+                    os.ftruncate(fd, size)
+                self._claims.append(Claim(pack, os.dup(fd), size))
+                return self._claims[-1]
+        except BlockingIOError:
+            pass
+        finally:
+            os.close(fd)
+        return None
+
+    def release(self) -> None:
+        """Give up every claim and whatever was not committed."""
+        self._buffer.clear()
+        self._appending = None
+        while self._readers:
+            os.close(self._readers.popitem()[1])
+        while self._claims:
+            claim = self._claims.pop()
+            try:
+                size = self._committed_size(claim.pack)
+                if size is not None and size != claim.size:
+                    os.ftruncate(claim.fd, size)
+            finally:
+                unlock(claim.fd)
+
+    def _claim_any(self) -> Claim:
+        for (pack,) in self._db.execute("SELECT id FROM packs WHERE size < ?", (FULL,)).fetchall():
+            if pack not in self.retired and (claim := self.claim(pack)):
+                break
+        else:
+            claim = None
+        while claim is None:
+            claim = self.claim(self._db.execute("INSERT INTO packs (size) VALUES (0)").lastrowid or 0)
+        if claim.size == 0:
+            sync_directory(self.directory)
+        return claim
+
+    def _committed_size(self, pack: int) -> int | None:
+        row = self._db.execute("SELECT size FROM packs WHERE id = ?", (pack,)).fetchone()
+        return row[0] if row else None
+
+    def flush(self) -> None:
+        while self._buffer and (claim := self._appending):
+            del self._buffer[: os.pwrite(claim.fd, self._buffer, claim.size - len(self._buffer))]
+
+
+def unlock(fd: int) -> None:
+    # Closing alone would leave the lock with any child that forked meanwhile.
+    fcntl.flock(fd, fcntl.LOCK_UN)
+    os.close(fd)
+
+
+def sync_directory(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
