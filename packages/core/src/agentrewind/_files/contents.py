@@ -1,0 +1,147 @@
+"""Reads the paths that a scan reported into the store."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from stat import S_IMODE, S_ISDIR, S_ISLNK
+from typing import Any
+
+from agentrewind._files.tree import DIRECTORY, FILE, SYMLINK, Entry
+from agentrewind._sandbox.read import open_file, read_file
+from agentrewind._sandbox.scan import GID, MODE, MTIME, SIZE, UID, Scanner, Seen, Stat
+from agentrewind._store import blobs
+from agentrewind._store.objects import Objects, Ref
+
+type Progress = Callable[[int, int], None]
+"""Called with the bytes read so far and the bytes to read."""
+
+type _Batch = list[tuple[bytes, Stat]]
+type _Result = tuple[Ref, int] | OSError
+
+_BATCH_FILES = 256
+_BATCH_BYTES = 4 << 20
+_THREADS = min(4, os.cpu_count() or 1)
+
+
+class _Unreadable(Exception):
+    """Keeps a failure to read the workspace apart from a failure to write the store."""
+
+
+class _Source(io.FileIO):
+    def __init__(self, fd: int, on_read: Callable[[int], None]) -> None:
+        super().__init__(fd)
+        self._on_read = on_read
+
+    def readinto(self, buffer: Any, /) -> int:
+        try:
+            count = super().readinto(buffer) or 0
+        except OSError as error:
+            raise _Unreadable(error) from error
+        self._on_read(count)
+        return count
+
+
+class _Abandoned(Exception):
+    pass
+
+
+class Reader:
+    """Serves one scan."""
+
+    def __init__(self, objects: Objects, scanner: Scanner, progress: Progress) -> None:
+        self._objects = objects
+        self._scanner = scanner
+        self._progress = progress
+        self._abandoned = False
+        self._done = 0
+        self.total = 0
+
+    def entries(self, changes: dict[bytes, Seen | None]) -> dict[bytes, Entry | None]:
+        """Empties `changes`, which on a first scan is as large as the result."""
+        entries: dict[bytes, Entry | None] = {}
+        files: _Batch = []
+        for path, seen in changes.items():
+            if not isinstance(seen, tuple):
+                entries[path] = Entry(seen) if seen else None
+            elif S_ISDIR(seen[MODE]):
+                entries[path] = Entry(DIRECTORY, S_IMODE(seen[MODE]), seen[UID], seen[GID], seen[MTIME])
+            else:
+                files.append((path, seen))
+                self.total += seen[SIZE]
+        changes.clear()
+
+        batches = list(_batches(files))
+        for batch, results in zip(batches, self._read_all(batches), strict=True):
+            for (path, stat), result in zip(batch, results, strict=True):
+                entries[path] = self._entry(path, stat, result)
+        return entries
+
+    def _read_all(self, batches: list[_Batch]) -> Iterator[list[_Result]]:
+        if len(batches) <= 1:
+            yield from map(self._read, batches)
+            return
+        pool = ThreadPoolExecutor(_THREADS, "agentrewind-read")
+        try:
+            yield from pool.map(self._read, batches)
+        finally:
+            self._abandoned = True
+            pool.shutdown(cancel_futures=True)
+
+    def _read(self, batch: _Batch) -> list[_Result]:
+        read: list[bytes | _Result] = []
+        for path, stat in batch:
+            location = self._scanner.root + b"/" + path
+            if stat[SIZE] > blobs.WHOLE_FILE:
+                read.append(self._stream(location))
+                continue
+            try:
+                read.append(os.readlink(location) if S_ISLNK(stat[MODE]) else read_file(location, stat[SIZE]))
+            except OSError as error:
+                read.append(error)
+        whole = [item for item in read if isinstance(item, bytes)]
+        refs = iter(self._objects.put_many(whole))
+        self._count(sum(map(len, whole)))
+        return [(next(refs), len(item)) if isinstance(item, bytes) else item for item in read]
+
+    def _stream(self, location: bytes) -> _Result:
+        try:
+            fd = open_file(location)
+        except OSError as error:
+            return error
+        with _Source(fd, self._count) as source:
+            try:
+                return blobs.put_stream(self._objects, source), source.tell()
+            except _Unreadable as failure:
+                cause: OSError = failure.args[0]
+                return cause
+
+    def _count(self, size: int) -> None:
+        if self._abandoned:
+            raise _Abandoned
+        self._done += size
+        self._progress(self._done, self.total)
+
+    def _entry(self, path: bytes, stat: Stat, result: _Result) -> Entry | None:
+        if isinstance(result, OSError):
+            # A change of permission shows in the stat, so that alone needs no second try.
+            if not isinstance(result, PermissionError):
+                self._scanner.retry(path)
+            return None if isinstance(result, FileNotFoundError) else Entry(f"unreadable: {result.strerror}")
+        ref, size = result
+        kind = SYMLINK if S_ISLNK(stat[MODE]) else FILE
+        leader = self._scanner.link_leader(stat)
+        return Entry(kind, S_IMODE(stat[MODE]), stat[UID], stat[GID], stat[MTIME], size, ref, leader)
+
+
+def _batches(files: _Batch) -> Iterator[_Batch]:
+    batch: _Batch = []
+    size = 0
+    for file in files:
+        batch.append(file)
+        size += file[1][SIZE]
+        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

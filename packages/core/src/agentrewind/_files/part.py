@@ -1,0 +1,158 @@
+"""The files of a local workspace: capture, check, restore."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from agentrewind._errors import DamagedStore
+from agentrewind._files import changes, git
+from agentrewind._files.contents import Progress, Reader
+from agentrewind._files.goal import Goal, GoalBuilder
+from agentrewind._files.plan import Plan, make_plan, require_access, require_space
+from agentrewind._files.restore import Restore
+from agentrewind._files.root import Root, ScanSettings
+from agentrewind._files.snapshot import WORKSPACE, Snapshot
+from agentrewind._files.tree import FILE, Entry, Trees, is_directory, is_uncaptured
+from agentrewind._sandbox.rules import Rule, Rules
+from agentrewind._sandbox.write import is_hole
+from agentrewind._store import blobs
+from agentrewind._store.objects import Ref
+from agentrewind._store.store import Store
+from agentrewind._text import shown
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    rules: list[Rule]
+    fresh_mtimes: bool
+    scan: ScanSettings
+
+
+class Files:
+    def __init__(self, store: Store, workspace: str, settings: FileSettings, progress: Progress) -> None:
+        self.trees = Trees(store.objects)
+        self._store = store
+        self._workspace = os.fsencode(workspace)
+        self._settings = settings
+        self._progress = progress
+        self._roots: dict[bytes, Root] = {}
+        self._worktree: bytes | None = None
+        self._git_pointer: Entry | None = None
+
+    def reset(self) -> None:
+        """Forget what the scans know. Needed whenever a captured tree was not committed."""
+        while self._roots:
+            self._roots.popitem()[1].scanner.close()
+        self._git_pointer = None
+        self.trees.forget()
+
+    def load(self, ref: Ref) -> Snapshot:
+        return Snapshot.load(self._store.objects, ref)
+
+    def capture(self, *, full: bool = False, covering: Ref | None = None, after: Sequence[Plan] = ()) -> Ref:
+        """`covering` is a snapshot whose roots must be captured too. `after` is a restore that just ran."""
+        worktree = self.load(covering).worktree if covering else None
+        try:
+            return self._capture(full, worktree, after)
+        except DamagedStore:
+            # The tree to build on is damaged. Writing everything again also mends it.
+            self.reset()
+            with self._store.objects.mending():
+                return self._capture(True, worktree, ())
+
+    def save_stats(self) -> None:
+        for root in self._roots.values():
+            root.save_stats()
+
+    def uncaptured(self) -> list[str]:
+        return [f"{shown(path)} ({reason})" for path, reason in self._roots[WORKSPACE].uncaptured().items()]
+
+    def scan_reason(self) -> str | None:
+        """Why changes are found by stat, if they are."""
+        scanner = self._roots[WORKSPACE].scanner
+        return None if scanner.journalled else scanner.fallback
+
+    def changed(self, old: Ref, new: Ref) -> tuple[list[str], dict[str, list[str]]]:
+        """The names of what differs, and short digests of each edited file before and after."""
+        if old == new:
+            return [], {}
+        diff = self.trees.diff(self.load(old).workspace, self.load(new).workspace)
+        visible = list(changes.visible(self.trees, diff))
+        versions = {
+            shown(path): [before.ref[1:7].hex(), after.ref[1:7].hex()]
+            for path, before, after in visible
+            if before and after and before.kind == after.kind == FILE
+        }
+        return changes.names(change.path for change in visible), versions
+
+    def goal(self, present: Ref, target: Ref, keep: Iterable[str], foreign: Iterable[Sequence[Ref]]) -> Goal:
+        builder = GoalBuilder(self.trees, self._workspace, self.load(present), self.load(target))
+        for span in foreign:
+            builder.keep_foreign(*map(self.load, span))
+        for item in keep:
+            builder.keep(item)
+        return builder.finish()
+
+    def plan(self, present_ref: Ref, goal: Snapshot) -> list[Plan]:
+        """The workspace's plan comes first."""
+        present, plans = self.load(present_ref), []
+        for key, tree in goal.trees.items():
+            own = key == WORKSPACE
+            plan = Plan(key or self._workspace, present.trees[key], tree, self._settings.fresh_mtimes and own)
+            plans.append(make_plan(self.trees, plan, map(Rules, [present.rules, goal.rules] if own else [])))
+        return plans
+
+    def check(self, plans: Iterable[Plan]) -> None:
+        """Refuse now whatever would stop the restore, or its undo, half way."""
+        for plan in plans:
+            require_access(self.trees, plan)
+            stored = {}
+            for path, old, new in plan.changes:
+                if new and not is_directory(new) and path not in plan.links:
+                    try:
+                        stored[path] = self._read_through(new)
+                    except DamagedStore as error:
+                        raise DamagedStore(
+                            f"The saved copy of {shown(path)} is damaged: {error}. Nothing was changed. "
+                            "`agentrewind verify` lists the checkpoints that this affects."
+                        ) from error
+                if old and not is_directory(old) and not is_uncaptured(old):
+                    self._require_saved(plan, path, old)
+            require_space(plan, stored)
+
+    def restores(self, plans: Iterable[Plan]) -> list[Restore]:
+        return [Restore(self.trees, plan) for plan in plans]
+
+    def _capture(self, full: bool, worktree: bytes | None, after: Sequence[Plan]) -> Ref:
+        touched = {plan.location: plan.touched() for plan in after}
+
+        def tree(key: bytes, rules: list[Rule]) -> Entry | None:
+            location = key or self._workspace
+            if key not in self._roots:
+                self._roots[key] = Root(self._store, self.trees, location, rules, self._settings.scan)
+                if not self._store.objects.overwrite:
+                    self._roots[key].load_stats()
+            return self._roots[key].capture(self._progress, full=full, only=touched.get(location))
+
+        trees = {WORKSPACE: tree(WORKSPACE, self._settings.rules)}
+        pointer = self.trees.lookup(trees[WORKSPACE], b".git")
+        if pointer and pointer.kind == FILE and (pointer != self._git_pointer or not self._worktree):
+            self._git_pointer, self._worktree = pointer, git.find_worktree(self._workspace) or self._worktree
+        if worktree := worktree or self._worktree:
+            common, own = git.split_worktree(worktree)
+            trees[common] = tree(common, git.worktree_rules(own))
+        return Snapshot(trees, self._settings.rules, worktree).save(self._store.objects)
+
+    def _read_through(self, entry: Entry) -> int:
+        return sum(len(chunk) for chunk in blobs.read(self._store.objects, entry.ref) if not is_hole(chunk))
+
+    def _require_saved(self, plan: Plan, path: bytes, entry: Entry) -> None:
+        """A file that is about to go may have been saved long ago, in a pack that was damaged since."""
+        try:
+            self._read_through(entry)
+        except DamagedStore:
+            scanner = self._roots[WORKSPACE if plan.location == self._workspace else plan.location].scanner
+            directory, _, name = path.rpartition(b"/")
+            with self._store.objects.mending():
+                Reader(self._store.objects, scanner, self._progress).entries({path: scanner.known[directory][name]})
+            self._read_through(entry)

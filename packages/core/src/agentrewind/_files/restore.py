@@ -1,0 +1,91 @@
+"""Carries out a plan, and takes back as much of it as was done."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from agentrewind._files.plan import Plan, choose_writes
+from agentrewind._files.tree import SYMLINK, Change, Entry, Trees, is_directory
+from agentrewind._sandbox.write import Metadata, Writer
+from agentrewind._store import blobs
+
+
+class Restore:
+    def __init__(self, trees: Trees, plan: Plan) -> None:
+        self._trees = trees
+        self._plan = plan
+        self._done: dict[bytes, Entry | None] = {}
+        self._unlocked: list[bytes] = []
+
+    def run(self, also_stamp: list[bytes] | None = None) -> None:
+        plan, lookup = self._plan, self._trees.lookup
+        directories = plan.directories()
+        with closing(Writer(plan.location)) as writer:
+            for path in directories:
+                if is_directory(lookup(plan.present, path)):
+                    self._unlocked.append(path)
+                    writer.unlock(path)
+            for path, old, new in reversed(plan.changes):
+                if old and (new is None or is_directory(old) != is_directory(new)):
+                    with self._step(path, None):
+                        writer.remove(path, is_directory(old))
+            for path, old, new in plan.changes:
+                if new and not (is_directory(old) and is_directory(new)):
+                    with self._step(path, new):
+                        self._create(writer, path, new)
+
+            changed = {path for path, _, new in plan.changes if is_directory(new)}
+            removed = {path for path, _, new in plan.changes if not is_directory(new)}
+            for path in sorted({*changed, *directories, *(also_stamp or ())} - removed, reverse=True):
+                # A directory that stays for what it holds is not in the goal.
+                entry = lookup(plan.goal, path) or lookup(plan.present, path)
+                if entry and is_directory(entry):
+                    with self._step(path, entry):
+                        writer.set_directory(path, self._metadata(entry))
+
+    def roll_back(self) -> None:
+        """Writes nothing to the store, whose disk may be the reason for it."""
+        plan, trees = self._plan, self._trees
+        changes = [Change(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
+        back = _WayBack(plan.location, plan.present, plan.present, fresh=False)
+        with closing(Writer(plan.location)) as writer:
+            for path, now, _ in changes:
+                if is_directory(now):
+                    with suppress(FileNotFoundError):
+                        writer.unlock(path)
+        back.absent = {path for path, now, _ in changes if not is_directory(now)}
+        Restore(trees, choose_writes(trees, back, changes)).run(also_stamp=self._unlocked)
+
+    @contextmanager
+    def _step(self, path: bytes, result: Entry | None) -> Iterator[None]:
+        # Noted first, because Ctrl-C may come just after the call. Only an error says that it did not happen.
+        before = {path: self._done[path]} if path in self._done else {}
+        self._done[path] = result
+        try:
+            yield
+        except Exception as error:
+            del self._done[path]
+            self._done.update(before)
+            if isinstance(error, OSError):
+                error.filename = path
+            raise
+
+    def _create(self, writer: Writer, path: bytes, entry: Entry) -> None:
+        if is_directory(entry):
+            writer.make_directory(path)
+        elif path in self._plan.links:
+            writer.link(path, self._plan.links[path])
+        elif entry.kind == SYMLINK:
+            writer.write_symlink(path, self._trees.objects.get(entry.ref), self._metadata(entry))
+        else:
+            writer.write_file(path, blobs.read(self._trees.objects, entry.ref), self._metadata(entry))
+
+    def _metadata(self, entry: Entry) -> Metadata:
+        return Metadata(entry.mode, entry.uid, entry.gid, None if self._plan.fresh else entry.mtime)
+
+
+class _WayBack(Plan):
+    absent: set[bytes]
+    """Directories of the tree `present` that are not there now."""
+
+    def directories(self) -> list[bytes]:
+        return [path for path in super().directories() if path not in self.absent]

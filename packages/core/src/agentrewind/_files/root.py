@@ -1,0 +1,93 @@
+"""Keeps one directory's tree up to date, reading only what changed."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from stat import S_ISDIR
+
+from blake3 import blake3
+
+from agentrewind._errors import RewindError, WorkspaceTooLarge
+from agentrewind._files import stat_cache
+from agentrewind._files.contents import Progress, Reader
+from agentrewind._files.tree import Entry, Trees, is_uncaptured
+from agentrewind._sandbox.rules import Rule, Rules
+from agentrewind._sandbox.scan import EXCLUDED, MODE, Scanner, TooLarge
+from agentrewind._store.store import Store
+from agentrewind._text import shown, size
+
+# Reading this much again costs more than saving the stats that avoid it.
+_WORTH_CACHING_FILES = 200
+_WORTH_CACHING_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    max_files: int
+    max_bytes: int
+    journal: bool
+
+
+class Root:
+    def __init__(self, store: Store, trees: Trees, location: bytes, rules: list[Rule], settings: ScanSettings) -> None:
+        self.tree: Entry | None = None
+        self.scanner = Scanner(location, Rules(rules), settings.max_files, settings.max_bytes, settings.journal)
+        self._store = store
+        self._trees = trees
+        self._settings = settings
+        self._cache_key = blake3(location + b"\0" + json.dumps(rules).encode()).digest()
+        self._skipped: set[bytes] = set()
+        self._files_read = self._bytes_read = 0
+
+    def load_stats(self) -> None:
+        if cached := stat_cache.load(self._store.db, self._cache_key):
+            self.tree, self._skipped = cached.tree, cached.skipped
+            self.scanner.adopt(cached.known)
+
+    def save_stats(self) -> None:
+        """Call inside the commit that holds the tree."""
+        enough_files = self._files_read > max(_WORTH_CACHING_FILES, self.scanner.files // 20)
+        if self.tree and (enough_files or self._bytes_read > _WORTH_CACHING_BYTES):
+            cached = stat_cache.Cached(self.tree, self.scanner.known, self._skipped)
+            stat_cache.save(self._store.db, self._cache_key, cached)
+            self._files_read = self._bytes_read = 0
+
+    def capture(self, progress: Progress, *, full: bool, only: Iterable[bytes] | None) -> Entry | None:
+        try:
+            changes = self.scanner.scan(full=full, only=only)
+        except TooLarge as error:
+            raise self._too_large(error) from None
+        if (top := changes.get(b"")) and (isinstance(top, str) or not S_ISDIR(top[MODE])):
+            problem = top if isinstance(top, str) else "no longer a directory"
+            raise RewindError(f"{shown(self.scanner.root)} is {problem}. Put that right, or move it away.")
+        if changes:
+            reader = Reader(self._trees.objects, self.scanner, progress)
+            entries = reader.entries(changes)
+            self._files_read += len(entries)
+            self._bytes_read += reader.total
+            self._skipped.update(p for p, e in entries.items() if e and not e.ref and _worth_reporting(e))
+            self.tree = self._trees.apply(self.tree, entries)
+        return self.tree
+
+    def uncaptured(self) -> dict[bytes, str]:
+        """The paths that were skipped without being excluded, and why."""
+        entries = {path: self._trees.lookup(self.tree, path) for path in sorted(self._skipped)}
+        reasons = {path: entry.kind for path, entry in entries.items() if entry and _worth_reporting(entry)}
+        self._skipped = set(reasons)
+        return reasons
+
+    def _too_large(self, error: TooLarge) -> WorkspaceTooLarge:
+        if error.by_count:
+            key, limit = "max_files", f"{self._settings.max_files:,} files"
+            largest = [f"{shown(path)} ({count:,} files)" for path, count in error.largest]
+        else:
+            key, limit = "max_bytes", size(self._settings.max_bytes)
+            largest = [f"{shown(path)} ({size(count)})" for path, count in error.largest]
+        return WorkspaceTooLarge(
+            f"{shown(self.scanner.root)} holds more than {limit}. The largest so far: {', '.join(largest)}. "
+            f"List what need not be rewound under `exclude`, or raise `{key}`."
+        )
+
+
+def _worth_reporting(entry: Entry) -> bool:
+    return is_uncaptured(entry) and entry.kind != EXCLUDED

@@ -1,0 +1,311 @@
+"""Finds what changed under a root since the last look, by journal or by stat."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable
+from stat import S_ISBLK, S_ISDIR, S_ISFIFO, S_ISLNK, S_ISREG, S_ISSOCK
+
+from agentrewind._sandbox.journal import Journal, Touched, Unavailable
+from agentrewind._sandbox.rules import Rules
+
+type Stat = tuple[int, int, int, int, int, int, int, int, int]
+MODE, SIZE, MTIME, CTIME, UID, GID, LINKS, INODE, DEVICE = range(9)
+
+type Seen = Stat | str
+"""A path's stat, or the reason why it is not captured."""
+
+EXCLUDED = "excluded"
+
+# A write in the same clock tick as an earlier one leaves the stat as it was.
+_TICK = 20_000_000
+_COARSE_TICK = 2_020_000_000
+_WORTH_WAITING_FOR = 8 << 20
+_OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class TooLarge(Exception):
+    def __init__(self, by_count: bool, largest: list[tuple[bytes, int]]) -> None:
+        self.by_count = by_count
+        self.largest = largest
+
+
+def _stat(s: os.stat_result) -> Stat:
+    return (
+        s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_uid, s.st_gid, s.st_nlink, s.st_ino, s.st_dev
+    )  # fmt: skip
+
+
+def _join(directory: bytes, name: bytes) -> bytes:
+    return directory + b"/" + name if directory else name
+
+
+def _is_file(seen: Seen | None) -> bool:
+    return isinstance(seen, tuple) and not S_ISDIR(seen[MODE])
+
+
+class Scanner:
+    """Paths are bytes relative to the root, which is itself the empty path."""
+
+    def __init__(self, root: bytes, rules: Rules, max_files: int, max_bytes: int, journal: bool) -> None:
+        self.root = root
+        self.known: dict[bytes, dict[bytes, Seen]] = {}
+        """What each directory held at the last look."""
+        self.fallback = "the journal is turned off"
+        """Why changes are found by stat, when they are."""
+        self._rules = rules
+        self._max_files, self._max_bytes = max_files, max_bytes
+        self.files = self._bytes = 0
+        self._root_stat: Stat | None = None
+        self._linked: dict[tuple[int, int], tuple[bytes, ...]] = {}
+        self._changes: dict[bytes, Seen | None] = {}
+        self._relinked: set[tuple[int, int]] = set()
+        self._newly_linked: set[tuple[int, int]] = set()
+        self._retry = Touched()
+        self._written: set[bytes] = set()
+        self._journal: Journal | None = None
+        if journal:
+            try:
+                self._journal = Journal()
+            except Unavailable as reason:
+                self.fallback = str(reason)
+
+    @property
+    def journalled(self) -> bool:
+        return self._journal is not None
+
+    def close(self) -> None:
+        journal, self._journal = self._journal, None
+        if journal:
+            journal.close()
+
+    def adopt(self, known: dict[bytes, dict[bytes, Seen]]) -> None:
+        """Start from what an earlier scanner knew. The first scan checks all of it."""
+        self.known = known
+        for directory, names in known.items():
+            for name, seen in names.items():
+                self._count(_join(directory, name), seen, +1)
+
+    def scan(self, *, full: bool = False, only: Iterable[bytes] | None = None) -> dict[bytes, Seen | None]:
+        """Map each changed path to what it is now, or to None if it is gone.
+
+        Without a journal, `only` names the paths that can have changed.
+        """
+        self._changes, self._relinked, self._newly_linked = {}, set(), set()
+        touched = self._journal.drain() if self._journal else Touched(set(only or ()), complete=bool(only))
+        touched.paths |= self._retry.paths
+        touched.written |= self._retry.written
+        self._retry = Touched()
+        self._written = touched.written
+
+        before, root = self._root_stat, self._look(b"")
+        if not isinstance(root, tuple) or not S_ISDIR(root[MODE]):
+            self._forget_below(b"")
+            self._root_stat = None
+            return {b"": root}
+        self._root_stat = root
+        if full or not touched.complete or _access(before) != _access(root):
+            self._walk(b"", root)
+        else:
+            self._visit(touched)
+        self._recheck_links()
+        if b"" not in self._changes and root != before:
+            self._changes[b""] = root
+        self._check_limits()
+        changes, self._changes = self._changes, {}
+        return changes
+
+    def retry(self, path: bytes) -> None:
+        """Report the path again at the next scan: reading it failed."""
+        self._retry.paths.add(path)
+        self._retry.written.add(path)
+        directory, _, name = path.rpartition(b"/")
+        seen = self.known.get(directory, {}).get(name)
+        if isinstance(seen, tuple):
+            self.known[directory][name] = _distrusted(seen)
+
+    def link_leader(self, stat: Stat) -> bytes | None:
+        """The first of the paths under the root that share this inode, if several do."""
+        paths = self._linked.get((stat[DEVICE], stat[INODE]), ()) if stat[LINKS] > 1 else ()
+        return min(paths) if len(paths) > 1 else None
+
+    def _visit(self, touched: Touched) -> None:
+        # A change of name alters the directory's own mtime without an event for it.
+        paths = (touched.paths | {path.rpartition(b"/")[0] for path in touched.paths}) - {b""}
+        for path in sorted(paths):
+            directory, _, name = path.rpartition(b"/")
+            if directory not in self.known:
+                continue
+            before = self.known[directory].get(name)
+            stat = self._update(directory, name, self._look(path))
+            if stat and (path in touched.replaced or _access(before) != _access(stat)):
+                self._walk(path, stat)
+
+    def _walk(self, top: bytes, top_stat: Stat) -> None:
+        stack = [(top, top_stat)]
+        while stack:
+            directory, stat = stack.pop()
+            try:
+                listing = self._list(directory, stat)
+            except OSError as error:
+                self._unlistable(directory, error)
+                continue
+            known = self.known.setdefault(directory, {})
+            if known != listing or self._written:
+                for name in known.keys() - listing.keys():
+                    self._update(directory, name, None)
+                for name, seen in listing.items():
+                    if known.get(name) != seen or (self._written and _join(directory, name) in self._written):
+                        self._update(directory, name, seen)
+                self._check_limits()
+            stack += [
+                (_join(directory, name), seen)
+                for name, seen in listing.items()
+                if type(seen) is tuple and S_ISDIR(seen[MODE]) and known[name] != EXCLUDED
+            ]
+
+    def _list(self, directory: bytes, stat: Stat) -> dict[bytes, Seen]:
+        location = self.root + b"/" + directory if directory else self.root
+        if self._journal:
+            try:
+                self._journal.require_local(location, stat[DEVICE])
+                self._journal.watch(directory, location)
+            except Unavailable as reason:
+                self.fallback = str(reason)
+                self.close()
+        listing: dict[bytes, Seen] = {}
+        fd = os.open(location, _OPEN_DIRECTORY)
+        try:
+            for name in os.listdir(location):
+                try:
+                    listing[name] = _stat(os.lstat(name, dir_fd=fd))
+                except FileNotFoundError:
+                    continue
+        finally:
+            os.close(fd)
+        return listing
+
+    def _unlistable(self, directory: bytes, error: OSError) -> None:
+        gone = isinstance(error, FileNotFoundError)
+        seen = None if gone else f"unreadable: {error.strerror}"
+        if directory:
+            parent, _, name = directory.rpartition(b"/")
+            self._update(parent, name, seen)
+            self._retry.paths.add(directory)
+        else:
+            self._forget_below(b"")
+            self._root_stat = None
+            self._changes = {b"": seen}
+
+    def _look(self, path: bytes) -> Seen | None:
+        try:
+            return _stat(os.lstat(self.root + b"/" + path if path else self.root))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            return f"unreadable: {error.strerror}"
+
+    def _update(self, directory: bytes, name: bytes, seen: Seen | None) -> Stat | None:
+        """Record what a path is now. Returns its stat if it is a directory to walk."""
+        path, known = _join(directory, name), self.known[directory]
+        before = known.get(name)
+        if isinstance(seen, tuple):
+            seen = self._reason_to_skip(path, seen[MODE]) or seen
+        walkable = seen if isinstance(seen, tuple) and S_ISDIR(seen[MODE]) else None
+        if seen == before and not (path in self._written and _is_file(seen)):
+            return walkable
+        if not walkable:
+            self._forget_below(path)
+        self._count(path, before, -1)
+        self._count(path, seen, +1)
+        self._changes[path] = seen
+        if seen is None:
+            known.pop(name, None)
+        elif isinstance(seen, str) or walkable:
+            known[name] = seen
+        else:
+            known[name] = seen if _settled(seen) else _distrusted(seen)
+            if seen[LINKS] > 1 and not (isinstance(before, tuple) and before[LINKS:] == seen[LINKS:]):
+                self._newly_linked.add((seen[DEVICE], seen[INODE]))
+        return walkable
+
+    def _reason_to_skip(self, path: bytes, mode: int) -> str | None:
+        if self._rules and self._rules.match(path, S_ISDIR(mode)):
+            return EXCLUDED
+        if S_ISREG(mode) or S_ISDIR(mode) or S_ISLNK(mode):
+            return None
+        if S_ISSOCK(mode) or S_ISFIFO(mode):
+            return "socket" if S_ISSOCK(mode) else "FIFO"
+        return "block device" if S_ISBLK(mode) else "device"
+
+    def _forget_below(self, top: bytes) -> None:
+        stack = [top]
+        while stack:
+            directory = stack.pop()
+            if directory in self.known:
+                if self._journal:
+                    self._journal.forget(directory)
+                for name, seen in self.known.pop(directory).items():
+                    path = _join(directory, name)
+                    self._count(path, seen, -1)
+                    self._changes.pop(path, None)
+                    stack.append(path)
+
+    def _count(self, path: bytes, seen: Seen | None, sign: int) -> None:
+        if not isinstance(seen, tuple):
+            return
+        self.files += sign
+        if S_ISDIR(seen[MODE]):
+            return
+        self._bytes += sign * seen[SIZE]
+        if seen[LINKS] > 1:
+            inode = (seen[DEVICE], seen[INODE])
+            others = tuple(other for other in self._linked.pop(inode, ()) if other != path)
+            if others:
+                self._relinked.add(inode)
+            if paths := (*others, path) if sign > 0 else others:
+                self._linked[inode] = paths
+
+    def _recheck_links(self) -> None:
+        """A change through one name of a file raises no event for its other names."""
+        paths = {path for inode in self._relinked for path in self._linked.get(inode, ())}
+        if self._newly_linked:
+            inodes = {inode for _, inode in self._newly_linked}
+            paths.update(
+                _join(directory, name)
+                for directory, names in self.known.items()
+                for name, seen in names.items()
+                if type(seen) is tuple and seen[INODE] in inodes
+            )
+        self._written = paths = paths - self._changes.keys()
+        self._visit(Touched(paths))
+
+    def _check_limits(self) -> None:
+        by_count = self.files > self._max_files
+        if by_count or self._bytes > self._max_bytes:
+            totals: Counter[bytes] = Counter()
+            for directory, names in self.known.items():
+                for name, seen in names.items():
+                    if isinstance(seen, tuple):
+                        top = b"/".join(directory.split(b"/")[:2]) or (b"" if by_count else name)
+                        totals[top] += 1 if by_count else seen[SIZE]
+            raise TooLarge(by_count, totals.most_common(5))
+
+
+def _access(seen: Seen | None) -> tuple[int, ...] | None:
+    """What decides which entries a directory shows."""
+    return (seen[MODE], seen[UID], seen[GID], seen[INODE], seen[DEVICE]) if isinstance(seen, tuple) else None
+
+
+def _settled(stat: Stat) -> bool:
+    """Whether any later write is sure to change this stat."""
+    tick = _TICK if stat[CTIME] % 1_000_000_000 else _COARSE_TICK
+    wait = stat[CTIME] + tick - time.time_ns()
+    if 0 < wait <= _TICK and stat[SIZE] >= _WORTH_WAITING_FOR:
+        time.sleep(wait / 1e9)
+        return True
+    return wait <= 0
+
+
+def _distrusted(stat: Stat) -> Stat:
+    return (*stat[:3], -1, *stat[4:])

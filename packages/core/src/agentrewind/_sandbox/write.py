@@ -1,0 +1,162 @@
+"""Changes files under a root, and never anything that a link leads to."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from stat import S_IMODE, S_IRWXU, S_ISDIR
+from typing import NamedTuple
+
+TEMPORARY = b".agentrewind-restoring"
+"""One fixed name, so that finishing an interrupted restore finds what it left."""
+
+_OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Metadata(NamedTuple):
+    mode: int
+    uid: int
+    gid: int
+    mtime: int | None
+    """None is the present time."""
+
+
+def is_hole(chunk: bytes) -> bool:
+    """Seeking over long runs of zeros keeps a sparse file from filling the disk."""
+    return len(chunk) >= 1 << 16 and chunk[0] == 0 and chunk.count(0) == len(chunk)
+
+
+class Writer:
+    """Content is written beside its path and renamed over it, which spares other names of the old inode."""
+
+    def __init__(self, root: bytes) -> None:
+        self._root = root
+        self._open: tuple[bytes, int] | None = None
+
+    def close(self) -> None:
+        opened, self._open = self._open, None
+        if opened:
+            os.close(opened[1])
+
+    def unlock(self, path: bytes) -> None:
+        """Make a directory writable until its metadata is set, and clear it of an earlier temporary file."""
+        fd = self._directory(path)
+        if not os.access(".", os.W_OK | os.X_OK, dir_fd=fd, effective_ids=True):
+            os.fchmod(fd, S_IMODE(os.fstat(fd).st_mode) | S_IRWXU)
+        with suppress(FileNotFoundError):
+            os.unlink(TEMPORARY, dir_fd=fd)
+
+    def remove(self, path: bytes, is_directory: bool) -> None:
+        with suppress(FileNotFoundError):
+            fd, name = self._parent(path)
+            (os.rmdir if is_directory else os.unlink)(name, dir_fd=fd)
+
+    def make_directory(self, path: bytes) -> None:
+        if not path:
+            os.makedirs(os.path.dirname(self._root), exist_ok=True)
+        fd, name = self._parent(path)
+        with suppress(FileExistsError):
+            os.mkdir(name, S_IRWXU, dir_fd=fd)
+
+    def write_file(self, path: bytes, chunks: Iterable[bytes], metadata: Metadata) -> None:
+        def create(directory: int) -> None:
+            fd = os.open(TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
+            with open(fd, "wb") as file:
+                for chunk in chunks:
+                    if is_hole(chunk):
+                        file.seek(len(chunk), os.SEEK_CUR)
+                    else:
+                        file.write(chunk)
+                file.truncate()
+                file.flush()
+                _apply(fd, metadata)
+
+        self._replace(path, create)
+
+    def write_symlink(self, path: bytes, target: bytes, metadata: Metadata) -> None:
+        def create(fd: int) -> None:
+            os.symlink(target, TEMPORARY, dir_fd=fd)
+            with suppress(PermissionError):
+                os.chown(TEMPORARY, metadata.uid, metadata.gid, dir_fd=fd, follow_symlinks=False)
+            if metadata.mtime is not None:
+                os.utime(TEMPORARY, ns=(metadata.mtime, metadata.mtime), dir_fd=fd, follow_symlinks=False)
+
+        self._replace(path, create)
+
+    def link(self, path: bytes, source: bytes) -> None:
+        source_directory, source_name = self._parent(source)
+        source_fd = os.dup(source_directory or 0)
+        try:
+            self._replace(
+                path,
+                lambda fd: os.link(source_name, TEMPORARY, src_dir_fd=source_fd, dst_dir_fd=fd, follow_symlinks=False),
+            )
+        finally:
+            os.close(source_fd)
+
+    def set_directory(self, path: bytes, metadata: Metadata) -> None:
+        fd = self._directory(path)
+        try:
+            _apply(fd, metadata)
+        except PermissionError:
+            # Someone else's directory, such as a mount point, can be written to and not stamped.
+            if S_IMODE(os.fstat(fd).st_mode) != metadata.mode:
+                raise
+
+    def obstacle(self, path: bytes) -> str | None:
+        """Why the names in a directory cannot be changed, if they cannot."""
+        location = os.path.join(self._root, path)
+        if os.statvfs(location).f_flag & os.ST_RDONLY:
+            return "is on a read-only file system"
+        if os.stat(location).st_uid != os.geteuid() and not os.access(location, os.W_OK, effective_ids=True):
+            return "belongs to another user and is not writable"
+        return None
+
+    def free_bytes(self) -> int:
+        location = self._root
+        while not os.path.isdir(location):
+            location = os.path.dirname(location)
+        usage = os.statvfs(location)
+        return (usage.f_bfree if os.geteuid() == 0 else usage.f_bavail) * usage.f_frsize
+
+    def _replace(self, path: bytes, create: Callable[[int], None]) -> None:
+        directory, _, name = path.rpartition(b"/")
+        fd = self._directory(directory)
+        try:
+            create(fd)
+            os.rename(TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)
+        finally:
+            # Also after success: renaming one name of an inode over another does nothing.
+            with suppress(FileNotFoundError):
+                os.unlink(TEMPORARY, dir_fd=fd)
+
+    def _parent(self, path: bytes) -> tuple[int | None, bytes]:
+        if not path:
+            return None, self._root
+        directory, _, name = path.rpartition(b"/")
+        return self._directory(directory), name
+
+    def _directory(self, path: bytes) -> int:
+        """Open a directory one name at a time, so that no symlink is followed."""
+        if self._open is None or self._open[0] != path:
+            self.close()
+            fd = os.open(self._root, _OPEN_DIRECTORY)
+            for name in path.split(b"/") if path else ():
+                try:
+                    child = os.open(name, _OPEN_DIRECTORY, dir_fd=fd)
+                finally:
+                    os.close(fd)
+                fd = child
+            self._open = (path, fd)
+        return self._open[1]
+
+
+def _apply(fd: int, metadata: Metadata) -> None:
+    stat = os.fstat(fd)
+    # The owner goes first, because changing it clears the set-id bits.
+    if (stat.st_uid, stat.st_gid) != (metadata.uid, metadata.gid):
+        with suppress(PermissionError):
+            os.fchown(fd, metadata.uid, metadata.gid)
+    if not S_ISDIR(stat.st_mode) or S_IMODE(stat.st_mode) != metadata.mode:
+        os.fchmod(fd, metadata.mode)
+    if metadata.mtime is not None:
+        os.utime(fd, ns=(stat.st_atime_ns, metadata.mtime))
