@@ -1,0 +1,1 @@
+"""The `agentrewind` command. docs/command.md describes it."""

@@ -1,0 +1,77 @@
+"""`diff`."""
+
+from collections.abc import Iterator
+from difflib import unified_diff
+from typing import Annotated
+
+import typer
+
+from agentrewind._cli.common import (
+    JsonOption,
+    RunName,
+    StoreOption,
+    describe_change,
+    open_history,
+    say,
+    say_changes,
+    say_json,
+)
+from agentrewind._files import changes, git
+from agentrewind._files.snapshot import Snapshot
+from agentrewind._files.tree import Change, Entry, Trees, is_directory
+from agentrewind._run.environment import readers_files
+from agentrewind._store import blobs
+from agentrewind._store.objects import Objects
+from agentrewind._text import shown
+
+_LONGEST_TEXT = 500_000
+
+
+def diff(
+    name: RunName,
+    old: Annotated[int, typer.Argument(metavar="FROM")],
+    new: Annotated[int | None, typer.Argument(metavar="[TO]", help="Default: the workspace as it is now.")] = None,
+    names: Annotated[bool, typer.Option("--names", help="List the paths without their contents.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how the files differ between two checkpoints."""
+    with open_history(name, store) as history:
+        objects = history.store.objects
+        trees = Trees(objects)
+        # Printed afterwards, so that a pager that waits does not hold the store.
+        with history.store.using():
+            refs = [history.checkpoint(old).files]
+            refs.append(readers_files(history).capture() if new is None else history.checkpoint(new).files)
+            before, after = (Snapshot.load(objects, ref).workspace for ref in refs)
+            found = sorted(changes.visible(trees, trees.diff(before, after)), key=lambda change: change.path)
+            lines = [] if names or as_json else [line for change in found for line in _patch(objects, change)]
+    if as_json:
+        say_json([describe_change(change) for change in found])
+    elif names:
+        say_changes(found)
+    else:
+        say(*lines)
+
+
+def _patch(objects: Objects, change: Change) -> Iterator[str]:
+    path, old, new = shown(change.path), change.old, change.new
+    yield "{status} {path}".format(**describe_change(change))
+    if old and new and old.mode != new.mode:
+        yield f"mode {old.mode:o} -> {new.mode:o}"
+    before, after = _lines(objects, old), _lines(objects, new)
+    if before is not None and after is not None and not git.directory_of(change.path):
+        for line in unified_diff(
+            before, after, f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
+        ):
+            yield line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file"
+
+
+def _lines(objects: Objects, entry: Entry | None) -> list[str] | None:
+    """None if it is binary or very long."""
+    if entry is None or is_directory(entry):
+        return []
+    if entry.size > _LONGEST_TEXT or b"\0" in (data := b"".join(blobs.read(objects, entry.ref))):
+        return None
+    *whole, last = data.decode(errors="backslashreplace").split("\n")
+    return [f"{line}\n" for line in whole] + ([last] if last else [])

@@ -1,0 +1,112 @@
+"""`checkpoint`, `rewind` and `undo`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentrewind._cli.common import (
+    JsonOption,
+    RunName,
+    StoreOption,
+    describe_change,
+    live_runs,
+    open_history,
+    say,
+    say_changes,
+    say_json,
+)
+from agentrewind._errors import NotFound, RewindError
+from agentrewind._run import memory, queue, rewinding
+from agentrewind._run.history import History
+from agentrewind._run.live import LiveRun
+from agentrewind._run.rewinding import Request
+from agentrewind._run.run import Run
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
+
+
+def checkpoint(
+    name: RunName,
+    label: Annotated[str | None, typer.Option(help="Shown in the log.")] = None,
+    workspace: Annotated[Path | None, typer.Option(help="Start a new run on this directory.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A YAML file that replaces the run's config.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Save the workspace of a run that is not live."""
+    if workspace is None:
+        try:
+            with open_history(name, store) as history:
+                workspace = Path(history.run.workspace)
+        except NotFound as error:
+            raise RewindError(f"{error} To start a new run, pass --workspace.") from None
+    with Run.open(name, workspace, store, config) as run:
+        saved = run.checkpoint(label=label)
+    if as_json:
+        say_json({"checkpoint": saved.id, "uncaptured": saved.uncaptured})
+    else:
+        say(f"Saved checkpoint {saved.id} of {name}.")
+
+
+def rewind(
+    name: RunName,
+    number: Annotated[int, typer.Argument(metavar="CHECKPOINT")],
+    lesson: Annotated[str | None, typer.Option(help="What the agent should know when it goes on.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A path or pattern in the workspace to leave as it is. Repeatable.")
+    ] = None,
+    dry_run: DryRun = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Go back to a checkpoint, saving the present first. A live run does so at its next step."""
+    with open_history(name, store) as history:
+        _move(history, Request("direct", number, lesson, keep or ()), dry_run, as_json)
+
+
+def undo(name: RunName, dry_run: DryRun = False, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Go back to just before the last rewind."""
+    with open_history(name, store) as history:
+        _move(history, rewinding.undo_request(history), dry_run, as_json)
+
+
+def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> None:
+    name, harness = history.run.name, history.run.settings["harness"]
+    if harness and history.checkpoint(request.target).context is None:
+        raise RewindError(f"Checkpoint {request.target} has no conversation for the agent to go back to.")
+    if dry_run:
+        _preview(history, request, as_json)
+        return
+    if harness and name in live_runs(history.store):
+        queued = queue.put(history, request)
+        # If the run ended just now, it may have missed the request.
+        if name in live_runs(history.store) or not queue.withdraw(history, queued):
+            if as_json:
+                say_json({"queued": True, "checkpoint": request.target})
+            else:
+                say(f"{name} is live. It will go back to checkpoint {request.target} at its next step.")
+            return
+    with closing(LiveRun(name, history.run.workspace, history.store.path, None)) as run:
+        move = rewinding.rewind(run, request)
+        effects = list(memory.effects(run.history.effects_unknown_at(move.target)))
+    if as_json:
+        say_json({"queued": False, "checkpoint": move.target, "saved": move.saved})
+        return
+    say(f"{name} is back at checkpoint {move.target}. What was there is checkpoint {move.saved}.")
+    say(*memory.facts(move.facts), *effects)
+    if "follow" in run.cursor.notes:
+        say("The conversation will follow when the agent resumes.")
+
+
+def _preview(history: History, request: Request, as_json: bool) -> None:
+    preview = rewinding.preview(history, request)
+    effects = [effect.summary for effect in history.effects_crossed(request.target)]
+    if as_json:
+        say_json({"changes": [describe_change(change) for change in preview.changes], "effects": effects})
+        return
+    say(f"Going back to checkpoint {request.target} would change {len(preview.changes):,} path(s).")
+    say_changes(preview.changes)
+    say(*memory.facts({key: value for key, value in preview.facts.items() if key != "reverted"}))
+    say(*(f"It would cross this outside effect: {effect}" for effect in effects))

@@ -1,0 +1,23 @@
+"""Adds the core's commands. Every run loads this module, so it imports them only when asked."""
+
+from typing import TYPE_CHECKING
+
+from agentrewind._hooks import hookimpl
+
+if TYPE_CHECKING:
+    import typer
+
+
+@hookimpl
+def agentrewind_commands(app: "typer.Typer") -> None:
+    from agentrewind._cli import diff, moving, reading, upkeep
+
+    app.command()(reading.runs)
+    app.command()(reading.log)
+    app.command()(reading.show)
+    app.command()(diff.diff)
+    app.command()(moving.checkpoint)
+    app.command()(moving.rewind)
+    app.command()(moving.undo)
+    app.command()(upkeep.verify)
+    app.command()(upkeep.gc)

@@ -1,0 +1,163 @@
+"""`runs`, `log` and `show`."""
+
+import json
+from textwrap import indent
+from typing import Annotated, Any
+
+import typer
+
+from agentrewind._cli.common import (
+    JsonOption,
+    RunName,
+    StoreOption,
+    iso,
+    live_runs,
+    local_time,
+    open_history,
+    open_store,
+    say,
+    say_json,
+    say_table,
+)
+from agentrewind._recovery import listing, steps
+from agentrewind._recovery.context import Context
+from agentrewind._run import memory
+from agentrewind._run.history import History
+from agentrewind._store import catalog, records
+from agentrewind._store.records import CheckpointRecord, MoveRecord, RunRow
+from agentrewind._store.store import locate
+from agentrewind._text import clip, shown, some
+
+_MOVES = {
+    "model": "the agent rewound",
+    "direct": "rewound",
+    "undo": "undone, back",
+    "align": "the files followed the conversation",
+    "best": "returned, for its progress,",
+}
+_KINDS = {"present": "saved before a rewind", "partial": "saved during an interrupted rewind"}
+
+
+def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """List the runs in the store, newest last."""
+    found = []
+    if store or (locate(store) / catalog.FILE_NAME).exists():
+        with open_store(store) as opened, opened.using():
+            live = live_runs(opened)
+            found = [(run, records.count(opened.db, run.id, CheckpointRecord)) for run in records.runs(opened.db)]
+    if as_json:
+        say_json([_run_json(run, run.name in live) | {"checkpoints": count} for run, count in found])
+    elif found:
+        rows = [
+            [run.name, _state(run, run.name in live), str(count), local_time(run.updated), shown(run.workspace)]
+            for run, count in found
+        ]
+        say_table([["RUN", "STATE", "CHECKPOINTS", "UPDATED", "WORKSPACE"], *rows])
+    else:
+        say(f"There are no runs in {shown(locate(store))}.")
+
+
+def log(name: RunName, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """List a run's checkpoints, each with what led to it, and its rewinds."""
+    with open_history(name, store) as history:
+        live = name in live_runs(history.store)
+    if as_json:
+        listed = [_checkpoint_json(record) for record in history.checkpoints]
+        rewinds = [_move_json(move) for move in history.moves]
+        say_json(_run_json(history.run, live) | {"checkpoints": listed, "rewinds": rewinds})
+        return
+    say(f"{name} in {shown(history.run.workspace)} ({_state(history.run, live)}). * is the head, x is abandoned.")
+    current = {record.id for record in history.lineage(history.head)}
+    moves = {move.saved: move for move in history.moves}
+    for record in history.checkpoints:
+        sign = "*" if record.id == history.head else " " if record.id in current else "x"
+        say(f"{sign} {record.id:>3}  {local_time(record.created)[11:]}  {_summary(history, record)}".rstrip())
+        if move := moves.get(record.id):
+            lesson = f": {clip(move.lesson, 300)}" if move.lesson else ""
+            say(f"       {local_time(move.created)[11:]}  <- {_MOVES[move.kind]} to {move.target}{lesson}")
+
+
+def show(
+    name: RunName,
+    number: Annotated[int | None, typer.Argument(metavar="[CHECKPOINT]", help="Default: the head.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show one checkpoint, with its context."""
+    with open_history(name, store) as history:
+        record = history.checkpoint((history.head or 0) if number is None else number)
+        context = history.read(record.context)
+    transcript = Context.from_json(context).transcript if context and history.run.settings["harness"] else None
+    if as_json:
+        if transcript is not None:
+            context = [each._asdict() | {"calls": [call._asdict() for call in each.calls]} for each in transcript]
+        say_json(_checkpoint_json(record) | {"context": context})
+        return
+    after = "" if record.parent is None else f", after {record.parent}"
+    say(f"Checkpoint {record.id} of {name}, {local_time(record.created)}{after}")
+    say(*filter(None, [record.label, _KINDS.get(record.kind)]))
+    if record.changed:
+        say(f"Changed: {some(record.changed, len(record.changed), record.changed_count)}")
+    if record.uncaptured:
+        say(f"Not saved: {', '.join(record.uncaptured)}")
+    for move in (move for move in history.moves if move.saved == record.id):
+        say(f"From here: {_MOVES[move.kind]} to {move.target}", *memory.facts(move.facts))
+    for message in transcript or ():
+        calls = [f"{call.tool}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.calls]
+        say("", f"{message.role}:", *(indent(text, "  ") for text in (message.text, *calls) if text))
+    if transcript is None and context is not None:
+        say("", json.dumps(context, indent=2, ensure_ascii=False))
+
+
+def _state(run: RunRow, live: bool) -> str:
+    notes = run.cursor.notes
+    if live:
+        return "live"
+    if run.cursor.restoring:
+        return "half-rewound"
+    return "crashed" if "live" in notes else "rewound" if "follow" in notes else notes.get("status", "idle")
+
+
+def _summary(history: History, record: CheckpointRecord) -> str:
+    label = f"[{clip(record.label, 100)}]" if record.label else None
+    return " | ".join(filter(None, [label, listing.happened(history, record), _KINDS.get(record.kind)]))
+
+
+def _run_json(run: RunRow, live: bool) -> dict[str, Any]:
+    return {
+        "name": run.name,
+        "workspace": run.workspace,
+        "state": _state(run, live),
+        "head": run.cursor.head,
+        "updated": iso(run.updated),
+    }
+
+
+def _checkpoint_json(record: CheckpointRecord) -> dict[str, Any]:
+    checks = record.notes.get("checks")
+    return {
+        "id": record.id,
+        "parent": record.parent,
+        "created": iso(record.created),
+        "kind": record.kind,
+        "label": record.label,
+        "actions": [
+            {"tool": each.tool, "arguments": each.arguments, "result": each.result, "failed": each.failed}
+            for each in steps.actions(record)
+        ],
+        "changed": record.changed,
+        "changed_count": record.changed_count,
+        "uncaptured": record.uncaptured,
+        "checks": checks and {key: checks.get(key) for key in ("passed", "failed", "total")},
+    }
+
+
+def _move_json(move: MoveRecord) -> dict[str, Any]:
+    by = move.facts.get("by", move.kind)
+    return {
+        "by": by,
+        "created": iso(move.created),
+        "saved": move.saved,
+        "checkpoint": move.target,
+        "lesson": move.lesson,
+    }

@@ -1,0 +1,145 @@
+"""The settings of a run. docs/configuration.md describes each key."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from agentrewind._config_file import explain, read_yaml
+from agentrewind._errors import RewindError
+from agentrewind._patterns import to_rules
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError("must be text that is not empty")
+    return text
+
+
+def _gitignore_pattern(pattern: str) -> str:
+    if re.search(r"\\\w", pattern):
+        raise ValueError(f"'{pattern}' has a backslash, but directories are separated by /")
+    if pattern.startswith("./"):
+        raise ValueError(f"'{pattern}' would match nothing: write '{pattern[1:]}'")
+    if "\n" in pattern:
+        raise ValueError("holds several lines: give each pattern its own item")
+    to_rules([pattern])
+    return pattern
+
+
+def _regular_expression(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"'{pattern}' is not a regular expression: {error}") from error
+    return pattern
+
+
+type _Text = Annotated[str, AfterValidator(_not_blank)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {key: value for key, value in values.items() if value is not None or key not in cls.model_fields}
+
+
+class Check(_Model):
+    run: _Text
+    id: _Text | None = None
+    feedback: str | None = None
+    timeout: float = Field(600, gt=0, le=86_400)
+
+    @property
+    def name(self) -> str:
+        return self.id or self.run
+
+
+class EffectRule(_Model):
+    tool: _Text | None = None
+    command: Annotated[_Text, AfterValidator(_regular_expression)] | None = None
+    id: _Text | None = None
+    barrier: bool = False
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.tool or self.command):
+            raise ValueError("needs `tool`, `command` or both")
+        return self
+
+
+class ToolDescriptions(_Model):
+    list_checkpoints: _Text | None = None
+    rewind: _Text | None = None
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class RewindConfig(_Model):
+    """How a run is checkpointed and how its agent may rewind. Unknown keys are refused."""
+
+    exclude: list[Annotated[_Text, AfterValidator(_gitignore_pattern)]] = []
+    mtimes: Literal["exact", "fresh"] | None = None
+    max_files: int = Field(2_000_000, gt=0)
+    max_bytes: ByteSize = Field(ByteSize(100 * 10**9), gt=0)
+    journal: bool = True
+
+    max_rewinds: int = Field(10, ge=0)
+    checks: list[Annotated[Check, _short_for("run")]] = []
+    restore_best: bool = False
+    on_stall: Literal["notice", "off", "rewind"] = "notice"
+    effects: list[Annotated[EffectRule, _short_for("command")]] = []
+    tool_descriptions: ToolDescriptions = ToolDescriptions()
+    ablate: list[Literal["environment", "context", "memory"]] = []
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            known = {*RewindConfig.model_fields, *Check.model_fields, *EffectRule.model_fields}
+            raise RewindError(explain(error, known | set(ToolDescriptions.model_fields))) from None
+
+    @classmethod
+    def from_yaml(cls, path: str | os.PathLike[str]) -> Self:
+        values = read_yaml(path)
+        try:
+            return cls(**values)
+        except RewindError as error:
+            raise RewindError(f"{os.fspath(path)}: {error}") from None
+
+    @field_validator("checks")
+    @classmethod
+    def _distinct(cls, checks: list[Check]) -> list[Check]:
+        names = [check.name for check in checks]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"two checks are called '{name}': give each its own `id`")
+        return checks
+
+
+type ConfigSource = RewindConfig | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def load_config(source: ConfigSource) -> RewindConfig:
+    if isinstance(source, RewindConfig):
+        return source
+    return RewindConfig(**source) if isinstance(source, Mapping) else RewindConfig.from_yaml(source)

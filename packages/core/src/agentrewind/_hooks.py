@@ -1,0 +1,120 @@
+"""What a plugin can implement, and the values that it is handed. docs/plugins.md has examples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pluggy
+
+if TYPE_CHECKING:
+    import typer
+
+hookimpl = pluggy.HookimplMarker("agentrewind")
+_hookspec = pluggy.HookspecMarker("agentrewind")
+
+
+class Part(Protocol):
+    """One restorable piece of the environment besides the files."""
+
+    @property
+    def name(self) -> str: ...
+
+    def capture(self) -> Any:
+        """The present state, as a JSON value."""
+
+    def check(self, state: Any) -> None:
+        """Raise if `restore(state)` would fail. Change nothing."""
+
+    def restore(self, state: Any) -> None:
+        """Put the state back. After a crash this is called again with the same state."""
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    run: str
+    data: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    passed: bool
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Action:
+    """A tool call. Its arguments and result are shortened, and the digests stand for the whole of each."""
+
+    tool: str
+    arguments: str
+    result: str
+    failed: bool
+    call_digest: str
+    result_digest: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """What led up to a checkpoint."""
+
+    checkpoint: int
+    parent: int | None
+    actions: Sequence[Action]
+    changed_count: int
+    versions: Mapping[str, Sequence[str]]
+    """For the first few files that were edited, a digest of the content before and after."""
+    passed: Sequence[str]
+    """If the agent submitted, the checks that passed."""
+    failed: str | None
+    """If it submitted, the check that failed."""
+    after_rewind: bool
+
+
+@dataclass(frozen=True)
+class Stall:
+    evidence: str
+    checkpoint: int
+    """The one to suggest."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    id: str
+    tool: str
+    arguments: Mapping[str, Any]
+
+
+@_hookspec
+def agentrewind_parts(run: str, workspace: str) -> Sequence[Part] | None:
+    """The parts to save and restore along with the files of this run."""
+
+
+@_hookspec(firstresult=True)
+def agentrewind_check(command: str, workspace: str, timeout: float) -> CheckResult | None:
+    """Run a check, or return None to leave it to the next plugin. The last one uses the shell."""
+
+
+@_hookspec
+def agentrewind_stall(steps: Sequence[Step]) -> Stall | None:
+    """Look for evidence of a stall that the last step completes. `steps` lead from the first checkpoint."""
+
+
+@_hookspec(firstresult=True)
+def agentrewind_effect(tool: str, arguments: Mapping[str, Any]) -> str | None:
+    """Name the outside effect of a tool call that is about to run, if it has one."""
+
+
+@_hookspec(firstresult=True)
+def agentrewind_undo_effect(effect: Effect) -> bool | None:
+    """Undo an effect that a rewind crossed and return True, raise if that fails, or return None to pass."""
+
+
+@_hookspec
+def agentrewind_event(event: Event) -> None:
+    """Hear what happens in a run."""
+
+
+@_hookspec
+def agentrewind_commands(app: "typer.Typer") -> None:
+    """Add commands to `agentrewind`."""

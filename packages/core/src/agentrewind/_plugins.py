@@ -1,0 +1,59 @@
+"""Finds the plugins, the built-in ones included."""
+
+import logging
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import pluggy
+
+from agentrewind import _hooks
+from agentrewind._errors import RewindError
+
+_BUILT_IN = (
+    "agentrewind._cli.plugin",
+    "agentrewind._recovery.checks",
+    "agentrewind._recovery.effects",
+    "agentrewind._recovery.stalls",
+    "agentrewind._run.reporter",
+)
+
+log = logging.getLogger("agentrewind")
+
+
+@cache
+def manager() -> pluggy.PluginManager:
+    plugins = pluggy.PluginManager("agentrewind")
+    plugins.add_hookspecs(_hooks)
+    for module in _BUILT_IN:
+        plugins.register(import_module(module))
+    try:
+        plugins.load_setuptools_entrypoints("agentrewind")
+    except Exception as error:
+        # Going on without it could leave one of its parts out of every checkpoint.
+        raise RewindError(f"An AgentRewind plugin failed to load: {error!r}. Repair or uninstall it.") from error
+    return plugins
+
+
+def register(plugin: object) -> None:
+    """Add a module or object with `hookimpl` functions, in this process only."""
+    manager().register(plugin)
+
+
+def unregister(plugin: object) -> None:
+    manager().unregister(plugin)
+
+
+def call_each(hook: str, **arguments: Any) -> list[Any]:
+    """For hooks that only observe: one plugin's fault stops neither the others nor the run."""
+    results = []
+    for implementation in reversed(getattr(manager().hook, hook).get_hookimpls()):
+        try:
+            results.append(implementation.function(*(arguments[name] for name in implementation.argnames)))
+        except Exception:
+            log.exception("The plugin %s failed in %s", implementation.plugin_name, hook)
+    return [result for result in results if result is not None]
+
+
+def emit(kind: str, run: str, /, **data: Any) -> None:
+    call_each("agentrewind_event", event=_hooks.Event(kind, run, data))

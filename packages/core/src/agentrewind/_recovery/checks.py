@@ -1,0 +1,66 @@
+"""Runs the acceptance checks when the agent says that it has finished."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from agentrewind._hooks import CheckResult, hookimpl
+from agentrewind._plugins import emit, manager
+from agentrewind._sandbox.shell import run_command
+from agentrewind._text import clip
+
+if TYPE_CHECKING:
+    from agentrewind._run.history import History
+    from agentrewind._run.live import LiveRun
+    from agentrewind._store.records import CheckpointRecord
+
+SAME_FAILURES = 5
+"""This many submissions in a row with the same first failure end the run."""
+
+_OUTPUT_LIMIT = 4_000
+
+
+@hookimpl(trylast=True)
+def agentrewind_check(command: str, workspace: str, timeout: float) -> CheckResult:
+    exit_code, output = run_command(command, workspace, timeout)
+    verdict = f"It was stopped after {timeout:g} s." if exit_code is None else f"Exit code {exit_code}."
+    return CheckResult(exit_code == 0, f"{output.rstrip()}\n{verdict}".lstrip())
+
+
+@dataclass
+class Outcome:
+    progress: dict[str, Any]
+    """As recorded on the checkpoint."""
+    feedback: str | None
+
+
+def run_checks(run: "LiveRun") -> Outcome:
+    checks, passed = run.config.checks, list[str]()
+    for check in checks:
+        try:
+            result = manager().hook.agentrewind_check(command=check.run, workspace=run.workspace, timeout=check.timeout)
+        except Exception as error:
+            result = CheckResult(False, f"The check could not be run: {error!r}")
+        emit("check", run.name, check=check.name, passed=result.passed)
+        if not result.passed:
+            output = result.output
+            if len(output) > _OUTPUT_LIMIT:
+                output = f"{output[: _OUTPUT_LIMIT // 4]}\n[cut]\n{output[-_OUTPUT_LIMIT * 3 // 4 :]}"
+            # A check with its own feedback may be one that the agent is not meant to read.
+            detail = check.feedback or f"$ {check.run}\n{output}"
+            title = f"`{check.name}`" if check.id or not check.feedback else f"number {len(passed) + 1}"
+            progress = {"passed": passed, "failed": title.strip("`"), "detail": clip(check.feedback or output, 300)}
+            feedback = (
+                f"[AgentRewind] The task is not finished. {len(passed)} of {len(checks)} checks passed, "
+                f"then the check {title} failed:\n{detail}"
+            )
+            return Outcome(progress | {"total": len(checks)}, feedback)
+        passed.append(check.id or (f"number {len(passed) + 1}" if check.feedback else check.run))
+    return Outcome({"passed": passed, "total": len(checks)}, None)
+
+
+def most_progress(history: "History") -> "CheckpointRecord | None":
+    """Over all attempts at the user's latest request. Of equals, the latest."""
+    start = history.run.cursor.notes.get("task", 0)
+    checked = [history.checkpoints[number] for number in sorted(history.conversation(), reverse=True)]
+    checked = [record for record in checked if "checks" in record.notes and record.id >= start]
+    return max(checked, key=lambda record: len(record.notes["checks"]["passed"]), default=None)

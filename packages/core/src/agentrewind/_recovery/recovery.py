@@ -1,0 +1,389 @@
+"""One turn of an agent, as an adapter drives it. docs/adapters.md gives the order of the calls."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from agentrewind._errors import HalfRestored, RewindError, WorkspaceTooLarge
+from agentrewind._hooks import Stall, Step
+from agentrewind._plugins import call_each, emit
+from agentrewind._recovery import checks, effects, listing, requests, resuming, rewinds, steps
+from agentrewind._recovery.context import Change, Context, Message, ToolCall
+from agentrewind._recovery.resuming import SETTLED
+from agentrewind._recovery.rewinds import CanRestore
+from agentrewind._recovery.tools import LIST, REWIND
+from agentrewind._run import memory, queue, rewinding
+from agentrewind._run.live import LiveRun
+from agentrewind._run.opening import PathName
+from agentrewind._run.rewinding import Request
+from agentrewind._store import records
+
+if TYPE_CHECKING:
+    from agentrewind._config import ConfigSource
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["continue", "finished", "passed", "failed", "stopped"]
+    """Only `continue` calls the model again. `finished` is an end with no checks to judge it."""
+    message: str | None = None
+    """A note to add to the context."""
+
+
+class Recovery:
+    """Live from construction until `close`. Safe to call from the threads of parallel tools."""
+
+    def __init__(
+        self,
+        name: str,
+        workspace: PathName,
+        *,
+        harness: str,
+        store: PathName | None = None,
+        config: "ConfigSource | None" = None,
+        protected: Iterable[PathName] = (),
+    ) -> None:
+        self._run = LiveRun(name, workspace, store, config, harness, protected)
+        self._lock = threading.RLock()
+        self._new_conversation = False
+        self._reloading = False
+        self._amending = False
+        self._handled: list[Any] = []
+        """Notes that were acted on, in case the store could not be told."""
+        self._known: tuple[int | None, set[str]] = (None, set())
+        self._steps: dict[int, Step] = {}
+        try:
+            self._crashed = "live" in self._notes
+            self._apply_queued()
+            with self._warning("The store could not be written"):
+                self._run.note(live=True, status=None)
+        except BaseException:
+            self._run.close()
+            raise
+
+    @property
+    def token(self) -> str | None:
+        """Names the last checkpoint. Keep it in the harness's state, and hand it to `begin` next turn."""
+        step = None if self._new_conversation else self._notes.get("step")
+        return None if step is None else f"{self._run.history.run.id}:{step}"
+
+    @property
+    def rewind_due(self) -> bool:
+        """Whether the next `step` will replace the context. Tools that have not started need not run."""
+        with self._lock:
+            return self._due("follow") is not None
+
+    def begin(self, token: str | None, transcript: Sequence[Message], *, travelling: bool = False) -> None:
+        """Say where the harness's context stands. `travelling` means that its user picked that point."""
+        with self._lock:
+            run_id, _, number = (token or "").partition(":")
+            ours = run_id == self._run.history.run.id and int(number) < len(self._run.history.checkpoints)
+            at = resuming.position(
+                self._run, int(number) if ours else None, transcript, travelling and (ours or not token)
+            )
+            if at is None:
+                self._new_conversation = True
+            else:
+                resuming.realign(self._run, at, transcript, travelling=travelling, crashed=self._crashed)
+
+    def begin_from_store(self) -> None:
+        """For a harness that has no context of its own. The first `step` hands over the saved one."""
+        with self._lock:
+            if "step" not in self._notes:
+                raise RewindError(f"The run {self._run.name} has no conversation to resume.")
+            if "follow" not in self._notes:
+                if self._notes.get("acted"):
+                    resuming.align(self._run, self._notes["step"])
+                self._reloading = True
+
+    def begin_at(self, mark: str | None, *, travelling: bool = False) -> bool:
+        """Like `begin`, for a harness that uses `mark`. Returns whether the step there must run again in full."""
+        with self._lock:
+            if mark is None:
+                self._new_conversation = True
+                return False
+            with self._run.working():
+                place = records.load_mark(self._run.store.db, self._run.history.run.id, mark)
+            moved = mark != self._notes.get("mark")
+            if place is None or place.checkpoint is None or ("follow" in self._notes and not moved):
+                return False
+            if (travelling and (moved or "acted" in self._notes)) or "cut" in self._notes or self._crashed:
+                resuming.align(self._run, place.checkpoint, place, mark=mark)
+                return True
+            return False
+
+    def step(self, context: Context, can_restore: CanRestore | None = None) -> Change | None:
+        """Call before each model call, when no tool is running. Apply each change and call again, until None."""
+        with self._lock:
+            run = self._run
+            rewinding.complete_interrupted(run)
+            if self._amending:
+                self._amending = False
+                self.amend(context)
+                return None
+            if self._reloading:
+                self._reloading = False
+                saved = rewinds.saved_context(run, run.cursor.context)
+                return Change(saved, carried=rewinds.new_input(context, saved))
+            if change := self._rewind(context, can_restore):
+                return change
+            if self._checkpoint(context) and run.config.on_stall != "off":
+                return self._answer_stall(context, can_restore)
+            return None
+
+    def amend(self, context: Context) -> None:
+        """Replace the context of the checkpoint just taken, if the harness changed it before the model call."""
+        with self._lock, self._warning("The checkpoint could not be updated"), self._run.working():
+            run = self._run
+            head = None if self._new_conversation else run.cursor.head
+            if head is not None and head == self._notes.get("step") and "acted" not in self._notes:
+                saved = run.put_context(context.to_json())
+                run.commit(replace(run.cursor, context=saved), replace(run.history.checkpoints[head], context=saved))
+                self._known = (head, {message.id for message in context.transcript})
+
+    def mark(self, key: str) -> None:
+        """Remember the environment at a step of the harness, so that `begin_at` can bring it back."""
+        with self._lock, self._warning("The files could not be saved at this step"):
+            if "follow" not in self._notes:
+                self._run.mark(key, mark=key, cut=None)
+
+    def reminder(self, transcript: Sequence[Message]) -> str | None:
+        """The lessons that a request would lack, as it does after the harness has summarized it."""
+        with self._lock:
+            if self._new_conversation or "memory" in self._run.config.ablate:
+                return None
+            return memory.reminder(self._run.history, rewinds.holds(transcript))
+
+    def acting(self, call: ToolCall | None = None) -> None:
+        """Call before a tool runs, or before anything else that may change the environment."""
+        with self._lock:
+            run = self._run
+            if not run.cursor.acting:
+                with self._warning("Other people's changes could not be saved before this step"):
+                    run.set_acting(True, acted=True, cut=True)
+            if call:
+                with self._warning("An outside effect could not be recorded"), run.working():
+                    if effect := effects.draft(run, call):
+                        run.commit(run.cursor, effect, durable=True)
+                        emit("effect", run.name, effect=effect.name, call=effect.summary)
+
+    def idle(self) -> None:
+        """Call when nothing of the run's is running, if that is not at a `step` or a `mark`."""
+        with self._lock, self._warning("The files could not be saved"):
+            if self._run.cursor.acting:
+                self._run.set_acting(False)
+
+    def answer(self, call: ToolCall, siblings: Sequence[ToolCall] = ()) -> tuple[str, bool]:
+        """Run one of the two tools. Returns its text and whether it failed. `siblings` is the whole batch."""
+        with self._lock:
+            try:
+                if self._new_conversation or self._run.cursor.head is None:
+                    raise RewindError("No checkpoint has been saved yet.")
+                if call.tool == LIST:
+                    before = call.arguments.get("before")
+                    number = None if before is None else requests.number(before, "before")
+                    return listing.render(self._run.history, requests.rewinds_left(self._run), number), False
+                pending = self._due("request")
+                if sum(each.tool == REWIND for each in siblings) > 1 or (pending and pending["call"] != call.id):
+                    raise RewindError("You asked for more than one rewind at once. Choose one, and ask for it alone.")
+                request = requests.validate(self._run, call.arguments) | {"call": call.id}
+                self._run.note(request=request)
+                self._handled.clear()
+            except RewindError as error:
+                return f"Refused, and nothing has changed. {error}", True
+            return (f"Accepted. The rewind to checkpoint {request['checkpoint']} happens when this step ends.", False)
+
+    def submit(self, context: Context, *, by_model: bool = True) -> Verdict:
+        """Call when the agent ends. Unless `by_model`, the harness stopped it, as at a call limit."""
+        with self._lock:
+            run = self._run
+            if by_model and (self._due("request") or self._due("follow") or queue.waiting(run)):
+                return Verdict("continue")
+            progress = None
+            if by_model and run.config.checks:
+                self.acting()
+                outcome = checks.run_checks(run)
+                progress, failed = outcome.progress, outcome.progress.get("failed")
+                last, count = self._notes.get("streak", [None, 0])
+                count = count + 1 if failed == last else 1
+                streak, going_on = [failed, count], failed and count < checks.SAME_FAILURES
+                # In memory too: with a store that cannot be written, the run must still end.
+                run.cursor.notes.update(checked=progress, streak=streak)
+                with self._warning("The result of the checks could not be saved"):
+                    run.note(streak=streak if going_on else None, cut=None)
+                if going_on:
+                    return Verdict("continue", outcome.feedback)
+            self._save_ending(context)
+            verdict = self._verdict(progress, by_model)
+            with self._warning("The store could not be written"):
+                run.note(status=verdict.status, streak=None, task=len(run.history.checkpoints))
+            emit("end", run.name, status=verdict.status, message=verdict.message)
+            return verdict
+
+    def close(self, *, cut: bool = False) -> None:
+        """End the turn. `cut` says that a tool was stopped, or raised, before it gave its result."""
+        with self._lock:
+            if self._run.closed:
+                return
+            try:
+                with self._warning("The end of the turn could not be saved"):
+                    if not self._run.cursor.restoring:
+                        self.idle()
+                        self._run.note(live=None, cut=(cut and self._notes.get("cut")) or None)
+                        self._apply_queued()
+            finally:
+                self._run.close()
+
+    @property
+    def _notes(self) -> dict[str, Any]:
+        return self._run.cursor.notes
+
+    def _due(self, key: str) -> dict[str, Any] | None:
+        note: dict[str, Any] | None = self._notes.get(key)
+        return None if self._new_conversation or note in self._handled else note
+
+    def _apply_queued(self) -> None:
+        rewinding.complete_interrupted(self._run)
+        while request := queue.take(self._run):
+            with self._warning("The rewind that was queued failed"):
+                rewinding.rewind(self._run, request)
+
+    def _rewind(self, context: Context, can_restore: CanRestore | None) -> Change | None:
+        run = self._run
+        if not self._new_conversation and not self._due("follow"):
+            with self._warning("The rewind that was queued failed"):
+                if request := queue.take(run):
+                    request.notes = self._step_notes(context)
+                    rewinds.apply(run, request, context, can_restore)
+        if not self._due("follow") and (asked := self._due("request")):
+            self._handled.append(asked)
+            request = Request("model", asked["checkpoint"], asked["lesson"], asked["keep"])
+            try:
+                request.notes = self._step_notes(context)
+                rewinds.apply(run, request, context, can_restore)
+            except HalfRestored:
+                raise
+            except RewindError as error:
+                emit("warning", run.name, message=f"The rewind failed. {error}")
+                return Change(message=f"[AgentRewind] The rewind failed, so you are where you were. {error}")
+        return self._follow(context, can_restore)
+
+    def _follow(self, context: Context, can_restore: CanRestore | None) -> Change | None:
+        if not (note := self._due("follow")):
+            return None
+        change = rewinds.follow(self._run, note, context, can_restore)
+        self._handled.append(note)
+        self._known = (self._run.cursor.head, {each.id for each in (change.restore or context).transcript})
+        return change
+
+    def _step_notes(self, context: Context) -> dict[str, Any]:
+        run, transcript = self._run, context.transcript
+        head = None if self._new_conversation else run.cursor.head
+        if self._known[0] != head:
+            ref = None if head is None else run.history.checkpoints[head].context
+            self._known = (head, {each.id for each in rewinds.saved_context(run, ref).transcript} if ref else set())
+        notes = steps.summarize([message for message in transcript if message.id not in self._known[1]])
+        notes["anchor"] = transcript[-1].id if transcript else None
+        if head is not None:
+            notes["after"] = self._notes.get("step")
+            if carried := self._notes.get("said"):
+                notes["said"] = [*carried, *notes.get("said", ())]
+            if "checked" in self._notes:
+                notes["checks"] = self._notes["checked"]
+            if "move" in self._notes.get("follow", {}):
+                notes["rewound"] = self._notes["follow"]["move"]
+        return notes
+
+    def _checkpoint(self, context: Context) -> bool:
+        run, first = self._run, self._new_conversation
+        try:
+            with run.working():
+                run_notes = SETTLED | {"step": len(run.history.checkpoints), "follow": None, "said": None}
+                if first:
+                    run_notes |= {"streak": None, "task": None}
+                notes = self._step_notes(context)
+            record = run.checkpoint("step", context.to_json(), notes=notes, run_notes=run_notes, first=first)
+        except RewindError as error:
+            if first and isinstance(error, WorkspaceTooLarge):
+                raise
+            emit("warning", run.name, message=f"No checkpoint was saved for this step. {error}")
+            return False
+        self._new_conversation = False
+        self._known = (record.id, {message.id for message in context.transcript})
+        return True
+
+    def _answer_stall(self, context: Context, can_restore: CanRestore | None) -> Change | None:
+        run = self._run
+        line = run.history.lineage(run.cursor.head)
+        self._steps.update((each.id, steps.to_step(each)) for each in line if each.id not in self._steps)
+        found: list[Stall] = call_each("agentrewind_stall", steps=[self._steps[each.id] for each in line])
+        # One notice for each piece of evidence in an attempt.
+        attempt = len(run.history.moves)
+        noticed = [each for each in self._notes.get("noticed", ()) if each[0] == attempt][-20:]
+        stall = next((each for each in found if [attempt, each.evidence, each.checkpoint] not in noticed), None)
+        if stall is None:
+            return None
+        with self._warning("The store could not be written"):
+            run.note(noticed=[*noticed, [attempt, stall.evidence, stall.checkpoint]])
+        emit("stall", run.name, evidence=stall.evidence, checkpoint=stall.checkpoint)
+
+        lesson = f"This attempt was stopped because {stall.evidence}. Find the cause, and take another approach."
+        try:
+            requests.validate(run, {"checkpoint": stall.checkpoint, "lesson": lesson})
+            advice = f"If the approach is wrong, consider `{REWIND}` to checkpoint {stall.checkpoint} with a lesson."
+            if run.config.on_stall == "rewind":
+                request = Request("model", stall.checkpoint, lesson, facts={"by": "stall"})
+                rewinds.apply(run, request, context, can_restore)
+                return self._follow(context, can_restore)
+        except HalfRestored:
+            raise
+        except RewindError:
+            advice = "Consider another approach."
+        self._amending = True
+        event = {"type": "agentrewind.stall", "run": run.name, **vars(stall)}
+        return Change(message=f"[AgentRewind] You may be stuck: {stall.evidence}. {advice}", event=event)
+
+    def _save_ending(self, context: Context) -> None:
+        run = self._run
+        if self._due("follow"):
+            return
+        if self._new_conversation or self._notes.keys() & {"acted", "checked"}:
+            self._checkpoint(context)
+            return
+        with self._warning("The end of the turn could not be saved"), run.working():
+            run.commit(replace(run.cursor, context=run.put_context(context.to_json())))
+
+    def _verdict(self, progress: dict[str, Any] | None, by_model: bool) -> Verdict:
+        run = self._run
+        if by_model and not (progress and progress.get("failed")):
+            return Verdict("passed" if progress else "finished")
+        status: Literal["failed", "stopped"] = "failed" if progress else "stopped"
+        best = checks.most_progress(run.history)
+        if best is None and not progress:
+            return Verdict(status)
+        text = "[AgentRewind] The run was stopped before its checks passed."
+        if progress:
+            text = (
+                f"[AgentRewind] The run has failed: {checks.SAME_FAILURES} submissions in a row stopped at "
+                f"the check `{progress['failed']}`."
+            )
+        if best:
+            passed = best.notes["checks"]
+            text += f" Checkpoint {best.id} had the most progress, {len(passed['passed'])} of {passed['total']} checks."
+            if run.config.restore_best and best.id != run.cursor.head:
+                with self._warning(f"The workspace could not be returned to checkpoint {best.id}"):
+                    rewinding.rewind(run, Request("best", best.id))
+                    text += " The workspace is back at it."
+        return Verdict(status, text)
+
+    @contextmanager
+    def _warning(self, what: str) -> Iterator[None]:
+        """The agent goes on after any expected failure but a restore that is half done."""
+        try:
+            yield
+        except HalfRestored:
+            raise
+        except RewindError as error:
+            emit("warning", self._run.name, message=f"{what}. {error}")

@@ -1,0 +1,77 @@
+"""Brings the environment and a harness's context back in line at the start of a turn."""
+
+from collections.abc import Sequence
+
+from agentrewind._plugins import emit
+from agentrewind._recovery.context import Message
+from agentrewind._run import rewinding
+from agentrewind._run.live import LiveRun
+from agentrewind._run.rewinding import Request
+from agentrewind._store.records import MarkRecord
+
+SETTLED = {"acted": None, "cut": None, "request": None, "checked": None}
+"""The notes that describe a step in progress, cleared."""
+
+
+def position(run: LiveRun, last: int | None, transcript: Sequence[Message], travelling: bool) -> int | None:
+    """The checkpoint that a harness's state stands at. It learns a checkpoint's number one step late."""
+    if last is None and not travelling:
+        return None
+    ids = {message.id for message in transcript}
+    for record in reversed(run.history.checkpoints):
+        if record.notes.get("after") == last and record.notes.get("anchor") in ids:
+            return record.id
+    line = run.history.lineage(run.history.head)
+    return line[0].id if last is None and line else last
+
+
+def realign(run: LiveRun, at: int, transcript: Sequence[Message], *, travelling: bool, crashed: bool) -> None:
+    notes, history = run.cursor.notes, run.history
+    step: int = notes.get("step", at)
+    if "follow" in notes and not (travelling and at not in (step, notes["follow"].get("origin"))):
+        return
+    if at != step:
+        if crashed and not travelling:
+            # The harness had not yet written down its last steps.
+            _bring_context(run, step, restore=bool(notes.get("acted")))
+        elif history.checkpoints[at].kind != "present" or at != history.head:
+            align(run, at)
+        return
+    if not notes.get("acted"):
+        return
+
+    ids = [message.id for message in transcript]
+    anchor = history.checkpoints[at].notes.get("anchor")
+    since = transcript[ids.index(anchor) + 1 :] if anchor in ids else transcript
+    calls = {call.id for message in since for call in message.calls}
+    answered = calls <= {message.answers for message in since}
+    new_input = any(message.role == "user" for message in since)
+    if not calls:
+        if not any(message.role == "assistant" for message in since):
+            align(run, at)
+    elif notes.get("cut") and (new_input or not answered):
+        # One call can simply run again. Of several, the harness would skip those that had finished.
+        if len(calls) == 1 and not new_input:
+            align(run, at)
+        else:
+            _bring_context(run, at, restore=True)
+
+
+def align(run: LiveRun, checkpoint: int, place: MarkRecord | None = None, **notes: object) -> None:
+    """Move the environment to where the harness's context already is."""
+    run_notes = SETTLED | {"step": checkpoint, "said": None} | notes
+    move = rewinding.rewind(run, Request("align", checkpoint, mark=place, run_notes=run_notes))
+    if reverted := move.facts.get("reverted"):
+        message = (
+            f"Put back {reverted['count']} changed path(s) to match the conversation. "
+            f"What was there is checkpoint {move.saved} of the run {run.name}."
+        )
+        emit("warning", run.name, message=message)
+
+
+def _bring_context(run: LiveRun, checkpoint: int, *, restore: bool) -> None:
+    follow = {"checkpoint": checkpoint}
+    if restore:
+        align(run, checkpoint, follow=follow)
+    else:
+        run.note(follow=follow)

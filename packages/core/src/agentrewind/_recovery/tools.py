@@ -1,0 +1,58 @@
+"""The two tools as the model sees them."""
+
+from typing import TYPE_CHECKING, Any
+
+from agentrewind._run.memory import LESSON_LIMIT
+
+if TYPE_CHECKING:
+    from agentrewind._config import ConfigSource
+
+LIST, REWIND = "list_checkpoints", "rewind"
+
+_LIST_DESCRIPTION = (
+    "List the checkpoints that you can rewind to. One is saved before each of your turns. Each line shows what "
+    "you did next, how that ended and which files changed. Use it to find the last point before a mistake."
+)
+_REWIND_DESCRIPTION = (
+    "Go back to an earlier checkpoint. The files, including ones that git ignores, and this conversation both "
+    "return to that moment, and you continue from there. Use it when you have destroyed something that you "
+    "cannot rebuild, or when an early choice was wrong and your fixes are piling up on top of it. A small slip "
+    "is cheaper to fix in place.\n"
+    "You will remember nothing after that checkpoint except your lesson. Write it for someone who was not there: "
+    "what you tried, the evidence that it failed, and what to do instead, with any facts that were costly to "
+    "find. For example: 'Ran gen.py --force to refresh one fixture. It emptied fixtures/, and 12 tests then "
+    "failed with FileNotFoundError. Edit fixtures/a.json directly. The fix in src/parse.py is right, and kept.'"
+)
+
+
+def tool_schemas(config: "ConfigSource | None" = None) -> list[dict[str, Any]]:
+    """The name, description and JSON Schema of each tool."""
+    from agentrewind._config import load_config
+
+    wording = load_config({} if config is None else config).tool_descriptions
+    listing = {"before": {"type": "integer", "description": "Show the checkpoints just before this number, in full."}}
+    rewinding = {
+        "checkpoint": {"type": "integer", "description": f"A number from {LIST}."},
+        "lesson": {
+            "type": "string",
+            "description": f"What failed, the evidence, and what to do instead. At most {LESSON_LIMIT} characters.",
+        },
+        "keep": {
+            "type": "array",
+            "items": {"type": "string"},
+            "description": "Good work to carry back as it is now: files, directories or gitignore patterns, "
+            "relative to the workspace. A file that you deleted stays deleted.",
+        },
+    }
+    return [
+        {
+            "name": LIST,
+            "description": wording.list_checkpoints or _LIST_DESCRIPTION,
+            "parameters": {"type": "object", "properties": listing},
+        },
+        {
+            "name": REWIND,
+            "description": wording.rewind or _REWIND_DESCRIPTION,
+            "parameters": {"type": "object", "properties": rewinding, "required": ["checkpoint", "lesson"]},
+        },
+    ]

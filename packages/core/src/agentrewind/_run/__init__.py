@@ -1,0 +1,1 @@
+"""Checkpoint, rewind and undo: the only place that coordinates context and parts."""

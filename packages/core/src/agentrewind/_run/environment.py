@@ -1,0 +1,147 @@
+"""The files and every other part, saved and restored as one."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from agentrewind._errors import RewindError
+from agentrewind._files.contents import Progress
+from agentrewind._files.part import Files, FileSettings
+from agentrewind._files.plan import Plan
+from agentrewind._files.root import ScanSettings
+from agentrewind._files.snapshot import Snapshot
+from agentrewind._hooks import Part
+from agentrewind._patterns import to_rules
+from agentrewind._plugins import emit, manager
+from agentrewind._run.history import History
+from agentrewind._sandbox import lock
+from agentrewind._sandbox.rules import literal
+from agentrewind._store import blobs
+from agentrewind._store.objects import Ref
+from agentrewind._store.store import Store
+from agentrewind._text import shown
+
+if TYPE_CHECKING:
+    from agentrewind._config import RewindConfig
+
+_SECONDS_BETWEEN_REPORTS = 3
+
+
+@dataclass
+class Restoration:
+    """A restore that has passed its checks."""
+
+    plans: list[Plan]
+    parts: list[tuple[Part, Any, Any]]
+    """Each part that differs, with its present state and the one to restore."""
+    notes: list[str]
+
+
+class RolledBack(RewindError):
+    pass
+
+
+def _files_of(
+    store: Store, workspace: str, config: "RewindConfig", protected: Sequence[str], progress: Progress
+) -> Files:
+    inside = [path for path in (*protected, str(lock.directory())) if path.startswith(workspace + "/")]
+    rules = [*to_rules(config.exclude), *(literal(os.path.relpath(path, workspace)) for path in inside)]
+    fresh = config.mtimes == "fresh" if config.mtimes else bool(config.exclude)
+    scan = ScanSettings(config.max_files, config.max_bytes, config.journal)
+    return Files(store, workspace, FileSettings(rules, fresh, scan), progress)
+
+
+def readers_files(history: History) -> Files:
+    """For looking at the workspace of a run without holding it. What this captures is never committed."""
+    from agentrewind._config import load_config
+
+    run = history.run
+    config = load_config(run.settings["config"] | {"journal": False})
+    return _files_of(history.store, run.workspace, config, run.settings["protected"], lambda *_: None)
+
+
+class Environment:
+    def __init__(
+        self, store: Store, run: str, workspace: str, config: "RewindConfig", protected: Sequence[str]
+    ) -> None:
+        self._store = store
+        self._run = run
+        self._next_report = 0.0
+        self.files = _files_of(store, workspace, config, protected, self._report)
+        with _blamed("A plugin could not name its parts"):
+            found = manager().hook.agentrewind_parts(run=run, workspace=workspace)
+        self._parts: dict[str, Part] = {}
+        for part in (part for parts in found for part in parts):
+            if self._parts.setdefault(part.name, part) is not part:
+                raise RewindError(f"Two plugins provide a part called {part.name}. Rename or remove one.")
+
+    def capture_files(self, *, full: bool = False, covering: Ref | None = None, after: Sequence[Plan] = ()) -> Ref:
+        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        return self.files.capture(full=full, covering=covering, after=after)
+
+    def capture_parts(self) -> Ref | None:
+        states = {}
+        for name, part in self._parts.items():
+            with _blamed(f"The part {name} could not be saved"):
+                states[name] = part.capture()
+        return blobs.put_json(self._store.objects, states) if states else None
+
+    def check(self, files: Ref, parts: Ref | None, goal: Snapshot, goal_parts: Ref | None) -> Restoration:
+        restoration = Restoration(self.files.plan(files, goal), [], [])
+        self.files.check(restoration.plans)
+        present, wanted = self._states(parts), self._states(goal_parts)
+        for name in wanted.keys() - present.keys():
+            raise RewindError(f"The checkpoint holds the part {name}, whose plugin is not loaded. Install it.")
+        for name, part in self._parts.items():
+            if name not in wanted:
+                restoration.notes.append(f"The part {name} was not saved then, and stays as it is.")
+            elif wanted[name] != present[name]:
+                with _blamed(f"The part {name} cannot be restored, so nothing was changed"):
+                    part.check(wanted[name])
+                restoration.parts.append((part, present[name], wanted[name]))
+        return restoration
+
+    def restore(self, restoration: Restoration, on_rolled_back: Callable[[], None]) -> None:
+        """All or nothing. If the way back fails too, `on_rolled_back` is not called."""
+        undo: list[Callable[[], None]] = []
+        try:
+            for restore in self.files.restores(restoration.plans):
+                undo.append(restore.roll_back)
+                with _blamed("A file could not be restored"):
+                    restore.run()
+            for part, present, wanted in restoration.parts:
+                undo.append(partial(part.restore, present))
+                with _blamed(f"The part {part.name} could not be restored"):
+                    part.restore(wanted)
+        except BaseException as error:
+            with _blamed(f"{str(error) or 'The rewind was interrupted.'} Going back failed too"):
+                for step in reversed(undo):
+                    step()
+            on_rolled_back()
+            if isinstance(error, RewindError):
+                raise RolledBack(f"{error} Everything is as it was before the rewind.") from error
+            raise
+
+    def _states(self, ref: Ref | None) -> dict[str, Any]:
+        return dict(blobs.read_json(self._store.objects, ref)) if ref else {}
+
+    def _report(self, done: int, total: int) -> None:
+        if (now := time.monotonic()) >= self._next_report:
+            self._next_report = now + _SECONDS_BETWEEN_REPORTS
+            emit("progress", self._run, done=done, total=total)
+
+
+@contextmanager
+def _blamed(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and isinstance(error.filename, bytes | str):
+            cause = f"{shown(error.filename)}: {error.strerror}"
+        else:
+            cause = str(error) or type(error).__name__
+        raise RewindError(f"{what}: {cause.rstrip('.')}.") from error

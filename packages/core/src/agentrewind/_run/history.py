@@ -1,0 +1,81 @@
+"""A run's record. Reading it needs no lock and never restores anything."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from agentrewind._errors import NotFound, RewindError
+from agentrewind._store import blobs, records
+from agentrewind._store.catalog import snapshot
+from agentrewind._store.objects import Ref
+from agentrewind._store.records import CheckpointRecord, EffectRecord, MoveRecord, RunRow
+from agentrewind._store.store import Store
+from agentrewind._text import clip
+
+
+def find_run(store: Store, name: str) -> RunRow:
+    if name.isprintable() and (found := records.runs(store.db, "name = ?", name)):
+        return found[0]
+    names = [row.name for row in records.runs(store.db)]
+    close = [each for each in names if each.startswith(name)][-1:] or get_close_matches(name[:200], names, n=1)
+    hint = f"Did you mean {close[0]}?" if close else "`agentrewind runs` lists them."
+    raise NotFound(f"There is no run called {clip(name, 80)} in {store.path}. {hint}")
+
+
+class History:
+    def __init__(self, store: Store, name: str) -> None:
+        self.store = store
+        with store.using(), snapshot(store.db):
+            self.run = find_run(store, name)
+            self.checkpoints = records.load_all(store.db, self.run.id, CheckpointRecord)
+            self.moves = records.load_all(store.db, self.run.id, MoveRecord)
+            self.effects = records.load_all(store.db, self.run.id, EffectRecord)
+
+    @property
+    def head(self) -> int | None:
+        return self.run.cursor.head
+
+    def checkpoint(self, number: int) -> CheckpointRecord:
+        if isinstance(number, int) and not isinstance(number, bool) and 0 <= number < len(self.checkpoints):
+            return self.checkpoints[number]
+        known = f"Its numbers are 0 to {len(self.checkpoints) - 1}." if self.checkpoints else "It has none yet."
+        raise RewindError(f"The run {self.run.name} has no checkpoint {clip(repr(number), 40)}. {known}")
+
+    def lineage(self, number: int | None) -> list[CheckpointRecord]:
+        """From the first checkpoint of its conversation to this one."""
+        line = []
+        while number is not None:
+            line.append(self.checkpoints[number])
+            number = line[-1].parent
+        return line[::-1]
+
+    def abandoned_by(self, target: int | None) -> list[CheckpointRecord]:
+        """The checkpoints that lead to the head and not to `target`."""
+        staying = {checkpoint.id for checkpoint in self.lineage(target)}
+        return [checkpoint for checkpoint in self.lineage(self.head) if checkpoint.id not in staying]
+
+    def conversation(self) -> set[int]:
+        """The head's tree of checkpoints. A harness that starts afresh under the same name starts another."""
+        members = {checkpoint.id for checkpoint in self.lineage(self.head)[:1]}
+        for checkpoint in self.checkpoints:
+            if checkpoint.parent in members:
+                members.add(checkpoint.id)
+        return members
+
+    def rewinds(self) -> list[MoveRecord]:
+        """Those of the head's conversation."""
+        members = self.conversation() if self.moves else set()
+        return [move for move in self.moves if move.target in members and move.kind != "align"]
+
+    def effects_unknown_at(self, target: int) -> list[EffectRecord]:
+        """Effects of this conversation that the context at `target` has not seen."""
+        seen, members = {checkpoint.id for checkpoint in self.lineage(target)}, self.conversation()
+        return [each for each in self.effects if each.after in members and each.before not in seen]
+
+    def effects_crossed(self, target: int) -> list[EffectRecord]:
+        """Effects that still stand, and lie between `target` and the present."""
+        between = {len(self.checkpoints), *(checkpoint.id for checkpoint in self.abandoned_by(target))}
+        return [effect for effect in self.effects if effect.before in between and not effect.undone]
+
+    def read(self, ref: Ref | None) -> Any:
+        with self.store.using():
+            return blobs.read_json(self.store.objects, ref) if ref else None

@@ -1,0 +1,206 @@
+"""A live run: it holds the workspace's lock, and is the only writer of its record."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from agentrewind._errors import RewindError
+from agentrewind._plugins import emit
+from agentrewind._run import opening
+from agentrewind._run.environment import Environment
+from agentrewind._run.history import History
+from agentrewind._run.opening import PathName
+from agentrewind._store import blobs, records
+from agentrewind._store.objects import Ref
+from agentrewind._store.records import (
+    CheckpointKind,
+    CheckpointRecord,
+    Cursor,
+    EffectRecord,
+    MarkRecord,
+    MoveRecord,
+    Record,
+)
+from agentrewind._store.store import Store, StorePath, locate
+from agentrewind._text import some
+
+if TYPE_CHECKING:
+    from agentrewind._config import ConfigSource
+
+_PATHS_LISTED = 20
+
+
+class LiveRun:
+    """Used by one thread at a time."""
+
+    def __init__(
+        self,
+        name: str,
+        workspace: PathName,
+        store: StorePath,
+        config: "ConfigSource | None",
+        harness: str | None = None,
+        protected: Iterable[PathName] = (),
+    ) -> None:
+        opening.require_name(name)
+        self.name = name
+        self.workspace = opening.real_path(workspace)
+        store_path = locate(store)
+        opening.require_safe(self.workspace, store_path)
+        with ExitStack() as stack:
+            stack.callback(opening.lock_workspace(self.workspace, name, store_path).release)
+            self.store = Store(store_path)
+            stack.callback(self.store.close)
+            self.config = opening.enrol(self.store, name, self.workspace, config, harness, protected)
+            self.history = History(self.store, name)
+            self.environment = Environment(
+                self.store, name, self.workspace, self.config, self.history.run.settings["protected"]
+            )
+            stack.callback(self.environment.files.reset)
+            self._resources = stack.pop_all()
+        self.closed = False
+        self._stale = False
+        self._has_looked = False
+        self._reported: set[str] = set()
+
+    def close(self) -> None:
+        self.closed = True
+        self._resources.close()
+
+    @property
+    def cursor(self) -> Cursor:
+        return self.history.run.cursor
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """After any failure inside, what is in memory may be ahead of the store or behind it."""
+        if self.closed:
+            raise RewindError(f"The run {self.name} is closed. Open it again.")
+        try:
+            with self.store.using():
+                if self._stale:
+                    acting, self.history = self.cursor.acting, History(self.store, self.name)
+                    self.cursor.acting |= acting
+                    self.environment.files.reset()
+                    self._stale = False
+                yield
+        except BaseException:
+            self._stale = True
+            raise
+
+    def commit(self, cursor: Cursor, *written: Record, durable: bool = False) -> None:
+        run = self.history.run
+        with self.working(), self.store.commit(durable=durable):
+            for record in written:
+                records.save(self.store.db, run.id, record)
+            records.save_cursor(self.store.db, run.id, cursor)
+            self.environment.files.save_stats()
+            if cursor.files and cursor.files is not run.cursor.files and not self._has_looked:
+                self._take_over(cursor.files)
+            run.cursor = cursor
+            for record in written:
+                self._remember(record)
+
+    def note(self, **notes: Any) -> None:
+        with self.working():
+            self.commit(self.noted(self.cursor, notes))
+
+    @staticmethod
+    def noted(cursor: Cursor, notes: dict[str, Any]) -> Cursor:
+        """None removes a note."""
+        return replace(cursor, notes={k: v for k, v in (cursor.notes | notes).items() if v is not None})
+
+    def look(self, *, full: bool = False, covering: Ref | None = None) -> tuple[Cursor, Ref]:
+        """Capture the files. What changed while none of the run's tools were running is someone else's."""
+        cursor, files = self.cursor, self.environment.capture_files(full=full, covering=covering)
+        foreign = cursor.foreign
+        if cursor.files and cursor.files != files and not cursor.acting:
+            foreign = [*foreign, [cursor.files, files]]
+        return replace(cursor, files=files, foreign=foreign), files
+
+    def set_acting(self, acting: bool, **notes: Any) -> None:
+        """Call just before the run's tools start, and when they have stopped."""
+        try:
+            with self.working():
+                self.commit(self.noted(replace(self.look()[0], acting=acting), notes))
+        finally:
+            # In doubt a change is the agent's: reverting it can be undone, but keeping it spoils the rewind.
+            self.cursor.acting |= acting
+
+    def put_context(self, context: Any) -> Ref | None:
+        return None if context is None else blobs.put_json(self.store.objects, context)
+
+    def draft(
+        self, cursor: Cursor, files: Ref, kind: CheckpointKind, label: str | None, notes: dict[str, Any]
+    ) -> tuple[Cursor, CheckpointRecord]:
+        """A checkpoint of what `cursor` has seen, and the cursor that follows it."""
+        part = self.environment.files
+        before = files if cursor.head is None else self.history.checkpoints[cursor.head].files
+        changed, versions = part.changed(before, files)
+        record = CheckpointRecord(
+            id=len(self.history.checkpoints),
+            parent=cursor.head,
+            created=time.time(),
+            kind=kind,
+            label=label,
+            files=files,
+            parts=self.environment.capture_parts(),
+            context=cursor.context,
+            foreign=cursor.foreign if cursor.head is not None else [],
+            changed=changed[:_PATHS_LISTED],
+            changed_count=len(changed),
+            versions={name: versions[name] for name in changed[:_PATHS_LISTED] if name in versions},
+            uncaptured=part.uncaptured()[:_PATHS_LISTED],
+            notes=notes,
+        )
+        return replace(cursor, head=record.id, foreign=[]), record
+
+    def checkpoint(
+        self,
+        kind: CheckpointKind,
+        context: Any,
+        *,
+        label: str | None = None,
+        notes: dict[str, Any] | None = None,
+        run_notes: dict[str, Any] | None = None,
+        first: bool = False,
+    ) -> CheckpointRecord:
+        """`first` starts a new conversation. A harness's context is inherited if none is given."""
+        with self.working():
+            inherits = context is None and self.history.run.settings["harness"]
+            saved = self.cursor.context if inherits else self.put_context(context)
+            cursor, files = self.look()
+            cursor = replace(cursor, context=saved, acting=False, head=None if first else cursor.head)
+            cursor, record = self.draft(cursor, files, kind, label, notes or {})
+            self.commit(self.noted(cursor, run_notes or {}), record)
+        if new := [each for each in record.uncaptured if each not in self._reported]:
+            self._reported.update(new)
+            emit("warning", self.name, message=f"Not saved, and left alone by a rewind: {some(new, 5)}.")
+        emit("checkpoint", self.name, checkpoint=record.id, changed=record.changed)
+        return record
+
+    def mark(self, key: str, **notes: Any) -> None:
+        with self.working():
+            cursor, files = self.look()
+            mark = MarkRecord(key, cursor.head, files, self.environment.capture_parts(), cursor.foreign)
+            self.commit(self.noted(replace(cursor, acting=False), notes), mark)
+
+    def _take_over(self, files: Ref) -> None:
+        """A run that died here in mid-step is acting no longer, so it must not claim what this one does."""
+        db, run = self.store.db, self.history.run
+        for other in records.runs(db, "workspace = ? AND id != ?", os.fsencode(self.workspace), run.id):
+            if other.cursor.acting:
+                records.save_cursor(db, other.id, replace(other.cursor, files=files, acting=False))
+        self._has_looked = True
+
+    def _remember(self, record: Record) -> None:
+        match record:
+            case CheckpointRecord():
+                self.history.checkpoints[record.id : record.id + 1] = [record]
+            case MoveRecord():
+                self.history.moves[record.id : record.id + 1] = [record]
+            case EffectRecord():
+                self.history.effects[record.id : record.id + 1] = [record]

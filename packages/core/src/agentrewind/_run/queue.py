@@ -1,0 +1,42 @@
+"""Rewinds that a person asks of a run that another process has live."""
+
+import uuid
+
+from agentrewind._files.goal import normalize_keep
+from agentrewind._run.history import History
+from agentrewind._run.live import LiveRun
+from agentrewind._run.memory import require_lesson
+from agentrewind._run.rewinding import Request
+from agentrewind._store import records
+from agentrewind._store.records import RequestRecord
+
+
+def put(history: History, request: Request) -> RequestRecord:
+    history.checkpoint(request.target)
+    require_lesson(request.lesson)
+    keep = normalize_keep(history.run.workspace, request.keep)
+    record = RequestRecord(uuid.uuid4().hex, request.kind, request.target, request.lesson, keep)
+    with history.store.using(), history.store.commit():
+        records.save(history.store.db, history.run.id, record)
+    return record
+
+
+def withdraw(history: History, record: RequestRecord) -> bool:
+    """Whether it was still waiting."""
+    with history.store.using(), history.store.commit():
+        return records.delete(history.store.db, history.run.id, record)
+
+
+def waiting(run: LiveRun) -> bool:
+    with run.working():
+        return records.count(run.store.db, run.history.run.id, RequestRecord) > 0
+
+
+def take(run: LiveRun) -> Request | None:
+    with run.working():
+        record = records.first_request(run.store.db, run.history.run.id)
+        if record is None:
+            return None
+        with run.store.commit():
+            records.delete(run.store.db, run.history.run.id, record)
+    return Request(record.kind, record.target, record.lesson, record.keep)

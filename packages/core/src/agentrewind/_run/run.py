@@ -1,0 +1,121 @@
+"""The public face of a live run."""
+
+import json
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from agentrewind._errors import RewindError
+from agentrewind._run import memory, rewinding
+from agentrewind._run.live import LiveRun
+from agentrewind._run.rewinding import Request
+from agentrewind._store.records import CheckpointRecord
+
+if TYPE_CHECKING:
+    from agentrewind._config import ConfigSource
+
+_LABEL_LIMIT = 500
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    id: int
+    parent: int | None
+    created: datetime
+    label: str | None
+    uncaptured: tuple[str, ...]
+    """The first few paths that could not be saved, each with the reason."""
+
+
+@dataclass(frozen=True)
+class Rewound:
+    context: Any
+    """As it was saved."""
+    memory: str
+    """The message to add after it."""
+    saved: int
+    """The checkpoint that holds what was there before."""
+
+
+class Run:
+    """One agent working on one task in one workspace. It is live, and locks the workspace, until closed."""
+
+    def __init__(self, live: LiveRun) -> None:
+        self._live = live
+        self._lock = threading.RLock()
+
+    @classmethod
+    def open(
+        cls,
+        name: str,
+        workspace: str | os.PathLike[str],
+        store: str | os.PathLike[str] | None = None,
+        config: "ConfigSource | None" = None,
+    ) -> Self:
+        """Create the run or reopen it. Without `config`, a reopened run keeps the one that it had."""
+        live = LiveRun(name, workspace, store, config)
+        try:
+            rewinding.complete_interrupted(live)
+        except BaseException:
+            live.close()
+            raise
+        return cls(live)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._live.close()
+
+    def checkpoint(self, context: Any = None, label: str | None = None) -> Checkpoint:
+        """Save the environment together with `context`, which is any JSON value."""
+        if label is not None and not (isinstance(label, str) and len(label) <= _LABEL_LIMIT):
+            raise RewindError(f"A label must be text of at most {_LABEL_LIMIT} characters.")
+        with self._lock:
+            self._require_own_context(context)
+            rewinding.complete_interrupted(self._live)
+            return _public(self._live.checkpoint("manual", context, label=label))
+
+    def rewind(
+        self, checkpoint: int, lesson: str | None = None, keep: Sequence[str] = (), *, context: Any = None
+    ) -> Rewound:
+        """Go back, except for the paths in `keep`. The present is saved first, with `context` if given."""
+        with self._lock:
+            self._require_own_context(context)
+            return self._move(Request("direct", checkpoint, lesson, keep, context=context))
+
+    def undo(self) -> Rewound:
+        """Go back to just before the last rewind. This is a rewind too, so a second undo redoes."""
+        with self._lock:
+            with self._live.working():
+                request = rewinding.undo_request(self._live.history)
+            return self._move(request)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        with self._lock, self._live.working():
+            return [_public(record) for record in self._live.history.checkpoints]
+
+    def _move(self, request: Request) -> Rewound:
+        with self._live.working():
+            history = self._live.history
+            # Read first: a context that is damaged must stop the files from moving.
+            context = history.read(history.checkpoint(request.target).context)
+        move = rewinding.rewind(self._live, request)
+        text = json.dumps(context)
+        return Rewound(context, memory.render(self._live.history, move, text.__contains__), move.saved)
+
+    def _require_own_context(self, context: Any) -> None:
+        if context is not None and (harness := self._live.history.run.settings["harness"]):
+            raise RewindError(f"The context of the run {self._live.name} belongs to {harness}. Pass none.")
+
+
+def _public(record: CheckpointRecord) -> Checkpoint:
+    created = datetime.fromtimestamp(record.created, UTC)
+    return Checkpoint(record.id, record.parent, created, record.label, tuple(record.uncaptured))
