@@ -1,0 +1,37 @@
+import os
+
+import pytest
+
+from agentrewind import plugins
+
+os.environ.update(DO_NOT_TRACK="1", LANGSMITH_TRACING="false", LANGGRAPH_CLI_NO_ANALYTICS="1")
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    """Every test has its own, so that none can reach the user's."""
+    path = tmp_path / "store"
+    monkeypatch.setenv("AGENTREWIND_STORE", str(path))
+    return path
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    path = tmp_path / "workspace"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def plug_in():
+    """Registers a plugin until the test ends."""
+    registered = []
+
+    def register(plugin):
+        plugins.register(plugin)
+        registered.append(plugin)
+        return plugin
+
+    yield register
+    for plugin in registered:
+        plugins.unregister(plugin)
