@@ -29,5 +29,5 @@ def main() -> None:
     try:
         manager().hook.agentrewind_commands(app=app)
         app(prog_name="agentrewind")
-    except RewindError as error:
+    except (RewindError, OSError) as error:
         sys.exit(f"agentrewind: {printable(str(error))}")

@@ -19,11 +19,12 @@ from agentrewind._cli.common import (
     say_json,
     say_table,
 )
+from agentrewind._errors import NotFound
 from agentrewind._recovery import listing, steps
 from agentrewind._recovery.context import Context
 from agentrewind._run import memory
 from agentrewind._run.history import History
-from agentrewind._store import catalog, records
+from agentrewind._store import records, reserve
 from agentrewind._store.records import CheckpointRecord, MoveRecord, RunRow
 from agentrewind._store.store import locate
 from agentrewind._text import clip, shown, some
@@ -40,11 +41,15 @@ _KINDS = {"present": "saved before a rewind", "partial": "saved during an interr
 
 def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the runs in the store, newest last."""
-    found = []
-    if store or (locate(store) / catalog.FILE_NAME).exists():
-        with open_store(store) as opened, opened.using():
+    try:
+        # Someone whose disk is full needs the names to give to `gc`.
+        with reserve.borrowed(locate(store)), open_store(store) as opened, opened.using():
             live = live_runs(opened)
             found = [(run, records.count(opened.db, run.id, CheckpointRecord)) for run in records.runs(opened.db)]
+    except NotFound:
+        if store:
+            raise
+        found = []
     if as_json:
         say_json([_run_json(run, run.name in live) | {"checkpoints": count} for run, count in found])
     elif found:
@@ -95,7 +100,7 @@ def show(
         return
     after = "" if record.parent is None else f", after {record.parent}"
     say(f"Checkpoint {record.id} of {name}, {local_time(record.created)}{after}")
-    say(*filter(None, [record.label, _KINDS.get(record.kind)]))
+    say(*filter(None, [record.label and clip(record.label, 4_000), _KINDS.get(record.kind)]))
     if record.changed:
         say(f"Changed: {some(record.changed, len(record.changed), record.changed_count)}")
     if record.uncaptured:

@@ -13,11 +13,11 @@ from agentrewind._files.snapshot import Snapshot
 from agentrewind._files.tree import Change, Trees, is_directory
 from agentrewind._run.history import History, find_run
 from agentrewind._store import gc as collector
-from agentrewind._store import records
+from agentrewind._store import records, reserve
 from agentrewind._store import verify as verifier
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import RunRow
-from agentrewind._store.store import Store
+from agentrewind._store.store import Store, locate
 from agentrewind._text import clip, shown, size, some
 
 RunNames = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")]
@@ -29,7 +29,7 @@ def verify(names: RunNames = None, store: StoreOption = None, as_json: JsonOptio
     """Read back everything that the runs need, and name what is damaged."""
     with open_store(store) as opened:
         with opened.using():
-            runs = [find_run(opened, name) for name in names] if names else records.runs(opened.db)
+            runs = [find_run(opened, name) for name in dict.fromkeys(names or ())] or records.runs(opened.db)
         report = verifier.verify(opened, runs)
         damaged: dict[str, dict[str, list[Any]]] = {
             name: {"checkpoints": numbers, "paths": _damaged_paths(History(opened, name), numbers, report.damaged)}
@@ -85,10 +85,10 @@ def gc(
     """Drop runs by name, age or total size, and free the space that nothing else needs."""
     oldest = None if older_than is None else time.time() - _age(older_than)
     limit = None if max_size is None else _bytes(max_size)
-    with open_store(store) as opened:
+    with reserve.borrowed(locate(store)), open_store(store) as opened:
         before = collector.disk_usage(opened)
         with opened.using():
-            named = [find_run(opened, name) for name in names or ()]
+            named = [find_run(opened, name) for name in dict.fromkeys(names or ())]
             chosen = _expired(opened, named, oldest, limit)
         # Alone, no run can open between the look at who is live and the deletion.
         with opened.using(alone=True):
@@ -120,7 +120,7 @@ def _expired(store: Store, named: list[RunRow], oldest: float | None, limit: int
     for run in sorted(others, key=lambda run: (must_stay(run), run.updated), reverse=True):
         too_old = oldest is not None and run.updated < oldest
         if limit is not None and (must_stay(run) or not too_old):
-            total += collector.stored_size(store, collector.reach(store, run.id, seen))
+            total += collector.stored_size(store, collector.reach(store, run, seen))
         if not must_stay(run) and (too_old or (limit is not None and total > limit)):
             expired.append(run)
     return expired

@@ -1,9 +1,10 @@
 """The files and every other part, saved and restored as one."""
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from agentrewind._hooks import Part
 from agentrewind._patterns import to_rules
 from agentrewind._plugins import emit, manager
 from agentrewind._run.history import History
+from agentrewind._run.values import require_json
 from agentrewind._sandbox import lock
 from agentrewind._sandbox.rules import literal
 from agentrewind._store import blobs
@@ -88,6 +90,7 @@ class Environment:
         for name, part in self._parts.items():
             with _blamed(f"The part {name} could not be saved"):
                 states[name] = part.capture()
+                require_json(states[name])
         return blobs.put_json(self._store.objects, states) if states else None
 
     def check(self, files: Ref, parts: Ref | None, goal: Snapshot, goal_parts: Ref | None) -> Restoration:
@@ -99,7 +102,7 @@ class Environment:
         for name, part in self._parts.items():
             if name not in wanted:
                 restoration.notes.append(f"The part {name} was not saved then, and stays as it is.")
-            elif wanted[name] != present[name]:
+            elif _canonical(wanted[name]) != _canonical(present[name]):
                 with _blamed(f"The part {name} cannot be restored, so nothing was changed"):
                     part.check(wanted[name])
                 restoration.parts.append((part, present[name], wanted[name]))
@@ -114,7 +117,7 @@ class Environment:
                 with _blamed("A file could not be restored"):
                     restore.run()
             for part, present, wanted in restoration.parts:
-                undo.append(partial(part.restore, present))
+                undo.append(partial(_put_back, part, present))
                 with _blamed(f"The part {part.name} could not be restored"):
                     part.restore(wanted)
         except BaseException as error:
@@ -133,6 +136,19 @@ class Environment:
         if (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             emit("progress", self._run, done=done, total=total)
+
+
+def _canonical(state: Any) -> str:
+    """Python's own equality takes 1 for True."""
+    return json.dumps(state, sort_keys=True)
+
+
+def _put_back(part: Part, state: Any) -> None:
+    """A part that failed before it changed anything would most likely fail again, and has no need to."""
+    with suppress(Exception):
+        if _canonical(part.capture()) == _canonical(state):
+            return
+    part.restore(state)
 
 
 @contextmanager

@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from agentrewind._errors import RewindError
+from agentrewind._errors import DamagedStore, RewindError
 from agentrewind._plugins import emit
 from agentrewind._run import opening
 from agentrewind._run.environment import Environment
@@ -64,6 +64,8 @@ class LiveRun:
         self.closed = False
         self._stale = False
         self._has_looked = False
+        self._mended: object = None
+        """The store's doubts when the workspace was last read in full."""
         self._reported: set[str] = set()
 
     def close(self) -> None:
@@ -85,11 +87,25 @@ class LiveRun:
                     acting, self.history = self.cursor.acting, History(self.store, self.name)
                     self.cursor.acting |= acting
                     self.environment.files.reset()
+                    self._mended = None
                     self._stale = False
                 yield
+        except GeneratorExit:
+            # Stranded by Ctrl-C before or after the work, and collected at some later time.
+            raise
         except BaseException:
             self._stale = True
             raise
+
+    def despite_damage[T](self, work: Callable[[], T]) -> T:
+        """Work that runs into damage gets a second try, which stores again whatever the workspace still has."""
+        with self.working():
+            try:
+                with self.working():
+                    return work()
+            except DamagedStore:
+                with self.working():
+                    return work()
 
     def commit(self, cursor: Cursor, *written: Record, durable: bool = False) -> None:
         run = self.history.run
@@ -115,6 +131,13 @@ class LiveRun:
 
     def look(self, *, full: bool = False, covering: Ref | None = None) -> tuple[Cursor, Ref]:
         """Capture the files. What changed while none of the run's tools were running is someone else's."""
+        objects = self.store.objects
+        if objects.doubts and objects.doubts != self._mended:
+            # A file that has not changed may have lost its copy.
+            self.environment.files.reset()
+            with objects.mending():
+                self.environment.capture_files(full=True)
+            self._mended = objects.doubts
         cursor, files = self.cursor, self.environment.capture_files(full=full, covering=covering)
         foreign = cursor.foreign
         if cursor.files and cursor.files != files and not cursor.acting:
@@ -139,7 +162,13 @@ class LiveRun:
         """A checkpoint of what `cursor` has seen, and the cursor that follows it."""
         part = self.environment.files
         before = files if cursor.head is None else self.history.checkpoints[cursor.head].files
-        changed, versions = part.changed(before, files)
+        try:
+            changed, versions = part.changed(before, files)
+        except DamagedStore:
+            if not self._mended:
+                raise
+            # The present is whole, so the damage is the parent's, and must not stop every later checkpoint.
+            changed, versions = [], {}
         record = CheckpointRecord(
             id=len(self.history.checkpoints),
             parent=cursor.head,
@@ -169,13 +198,17 @@ class LiveRun:
         first: bool = False,
     ) -> CheckpointRecord:
         """`first` starts a new conversation. A harness's context is inherited if none is given."""
-        with self.working():
+
+        def save() -> CheckpointRecord:
             inherits = context is None and self.history.run.settings["harness"]
             saved = self.cursor.context if inherits else self.put_context(context)
             cursor, files = self.look()
             cursor = replace(cursor, context=saved, acting=False, head=None if first else cursor.head)
             cursor, record = self.draft(cursor, files, kind, label, notes or {})
             self.commit(self.noted(cursor, run_notes or {}), record)
+            return record
+
+        record = self.despite_damage(save)
         if new := [each for each in record.uncaptured if each not in self._reported]:
             self._reported.update(new)
             emit("warning", self.name, message=f"Not saved, and left alone by a rewind: {some(new, 5)}.")

@@ -1,7 +1,7 @@
 """What must hold before a run goes live."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +29,8 @@ def require_name(name: str) -> None:
 
 
 def real_path(path: PathName) -> str:
-    if not (text := os.fsdecode(path)) or "\0" in text:
-        raise RewindError(f"{clip(repr(text), 80)} is not a path.")
+    if not isinstance(path, str | bytes | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
+        raise RewindError(f"{clip(repr(path), 80)} is not a path. Name a directory.")
     return os.path.realpath(os.path.expanduser(text))
 
 
@@ -69,8 +69,10 @@ def enrol(
     protected: Iterable[PathName],
 ) -> "RewindConfig":
     """Create the run or check that it is this one, and save the settings that later openers rely on."""
-    from agentrewind._config import load_config
+    from agentrewind._config import RewindConfig, load_config
 
+    if not isinstance(config, RewindConfig | Mapping | str | os.PathLike | None):
+        raise RewindError(f"`config` must be a RewindConfig, a mapping or a YAML file, not {clip(repr(config), 80)}.")
     given = None if config is None else load_config(config)
     with store.using(), store.commit():
         if not os.path.isdir(workspace) and not records.runs(store.db, "name = ?", name):

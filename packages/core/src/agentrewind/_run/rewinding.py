@@ -1,11 +1,13 @@
 """A rewind: save the present, check, write down the intent, restore, and say what happened."""
 
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from agentrewind._errors import HalfRestored, RewindError
+from agentrewind._errors import DamagedStore, HalfRestored, RewindError
 from agentrewind._files import changes
 from agentrewind._files.goal import Goal, normalize_keep
 from agentrewind._files.part import Files
@@ -16,6 +18,7 @@ from agentrewind._run.environment import Restoration, RolledBack, readers_files
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
+from agentrewind._store import blobs
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import CheckpointRecord, Cursor, MarkRecord, MoveKind, MoveRecord, Span
 from agentrewind._text import clip, shown
@@ -59,9 +62,16 @@ class _Prepared:
 
 
 def rewind(run: LiveRun, request: Request) -> MoveRecord:
-    complete_interrupted(run)
+    try:
+        complete_interrupted(run)
+    except HalfRestored:
+        # The way back may be open when the way on is not.
+        if request.kind != "undo":
+            raise
     with run.working():
-        prepared = _prepare(run, request)
+        with _refused_if_damaged(request):
+            prepared = run.despite_damage(lambda: _prepare(run, request))
+        unfinished = run.cursor.restoring
         facts = request.facts | _describe(run.environment.files, prepared.goal, prepared.restoration).facts
         crossed = [effect.id for effect in run.history.effects_crossed(request.target)]
         move = MoveRecord(
@@ -75,7 +85,7 @@ def rewind(run: LiveRun, request: Request) -> MoveRecord:
             "notes": request.run_notes,
         }
         run.commit(replace(prepared.cursor, restoring=intent), prepared.saved, durable=True)
-        _restore(run, prepared.restoration, may_give_up=True)
+        _restore(run, prepared.restoration, otherwise=unfinished)
     if request.kind in ("model", "direct"):
         _undo_effects(run, crossed)
     emit("rewind", run.name, by=move.kind, checkpoint=move.target, saved=move.saved, lesson=move.lesson)
@@ -94,7 +104,7 @@ def preview(history: History, request: Request) -> Preview:
     """What a direct rewind would do to the files, or why it would be refused. Needs no lock and saves nothing."""
     require_lesson(request.lesson)
     target, keep = (history.checkpoint(request.target).files, normalize_keep(history.run.workspace, request.keep))
-    with history.store.using():
+    with history.store.using(), _refused_if_damaged(request):
         files = readers_files(history)
         present = files.capture(covering=target)
         goal = files.goal(present, target, keep, ())
@@ -109,16 +119,40 @@ def complete_interrupted(run: LiveRun) -> None:
         if not (intent := run.cursor.restoring):
             return
         try:
-            files = run.environment.capture_files(full=True, covering=intent["files"])
-            cursor, saved = run.draft(replace(run.cursor, files=files), files, "partial", None, {})
-            run.commit(cursor, saved, durable=True)
-            goal = run.environment.files.load(intent["files"])
-            restoration = run.environment.check(files, saved.parts, goal, intent["parts"])
+            saved, restoration = run.despite_damage(lambda: _prepare_to_complete(run, intent))
         except RewindError as error:
             raise _half_restored(run, error) from error
-        _restore(run, restoration, may_give_up=False)
-    target = intent["move"]["target"]
-    emit("warning", run.name, message=f"Completed an interrupted rewind to checkpoint {target}.")
+        _restore(run, restoration, otherwise=intent)
+    message = f"Completed an interrupted rewind to checkpoint {intent['move']['target']}."
+    emit("warning", run.name, message=f"{message} What was there is checkpoint {saved.id}.")
+
+
+def _prepare_to_complete(run: LiveRun, intent: dict[str, Any]) -> tuple[CheckpointRecord, Restoration]:
+    files = run.look(full=True, covering=intent["files"])[1]
+    cursor, saved = run.draft(replace(run.cursor, files=files), files, "partial", None, {})
+    last = run.history.checkpoints[-1]
+    if (last.kind, last.files, last.parts) == (saved.kind, saved.files, saved.parts):
+        # An earlier try saved just this.
+        cursor, saved = replace(run.cursor, files=files), last
+    run.commit(cursor, saved, durable=True)
+    goal = run.environment.files.load(intent["files"])
+    restoration = run.environment.check(files, saved.parts, goal, intent["parts"])
+    # The check may have mended the copy of a file that is about to go.
+    run.commit(cursor, saved, durable=True)
+    return saved, restoration
+
+
+@contextmanager
+def _refused_if_damaged(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except DamagedStore as error:
+        if isinstance(error.__cause__, DamagedStore):
+            raise
+        raise DamagedStore(
+            f"Checkpoint {request.target} is damaged: {error}. Nothing was changed. "
+            "`agentrewind verify` lists the checkpoints that this affects."
+        ) from error
 
 
 def _prepare(run: LiveRun, request: Request) -> _Prepared:
@@ -126,6 +160,8 @@ def _prepare(run: LiveRun, request: Request) -> _Prepared:
     require_lesson(request.lesson)
     keep = normalize_keep(run.workspace, request.keep)
     environment = run.environment
+    # What a later undo needs must be whole on disk, and not just remembered.
+    environment.files.trees.forget()
     cursor, files = run.look(full=True, covering=place.files)
     for tries_left in reversed(range(3)):
         started = time.monotonic()
@@ -140,6 +176,9 @@ def _prepare(run: LiveRun, request: Request) -> _Prepared:
         else:
             goal, parts = environment.files.goal(files, place.files, keep, foreign), place.parts
         restoration = environment.check(files, saved.parts, goal.snapshot, parts)
+        # The files must not move if the context cannot follow. An alignment follows the harness's own copy.
+        if request.kind != "align" and (context := run.history.checkpoint(request.target).context):
+            deque(blobs.read(run.store.objects, context), maxlen=0)
         if not tries_left or time.monotonic() - started < _SECONDS_BEFORE_LOOKING_AGAIN:
             break
         # Someone may have saved a file during a long check.
@@ -172,14 +211,14 @@ def _describe(files: Files, goal: Goal, restoration: Restoration) -> Preview:
     return Preview(visible, facts)
 
 
-def _restore(run: LiveRun, restoration: Restoration, *, may_give_up: bool) -> None:
+def _restore(run: LiveRun, restoration: Restoration, *, otherwise: dict[str, Any] | None) -> None:
+    """`otherwise` is the unfinished restore that stands if this one rolls back."""
     intent = run.cursor.restoring
     assert intent is not None
     move = MoveRecord(**intent["move"])
 
     def give_up() -> None:
-        if may_give_up:
-            run.commit(replace(run.cursor, restoring=None), durable=True)
+        run.commit(replace(run.cursor, restoring=otherwise), durable=True)
 
     try:
         run.environment.restore(restoration, give_up)
@@ -194,9 +233,11 @@ def _restore(run: LiveRun, restoration: Restoration, *, may_give_up: bool) -> No
         )
         run.commit(run.noted(cursor, {"follow": _follow(run, move)} | intent["notes"]), move)
     except Exception as error:
-        if isinstance(error, RolledBack) and may_give_up:
-            raise
-        raise _half_restored(run, error) from error
+        if not isinstance(error, RolledBack):
+            raise _half_restored(run, error) from error
+        if otherwise:
+            raise _half_restored(run, error.__cause__ or error) from error
+        raise
 
 
 def _follow(run: LiveRun, move: MoveRecord) -> dict[str, Any] | None:
@@ -207,10 +248,11 @@ def _follow(run: LiveRun, move: MoveRecord) -> dict[str, Any] | None:
     return {"checkpoint": move.target, "move": move.id, "origin": origin}
 
 
-def _half_restored(run: LiveRun, error: Exception) -> HalfRestored:
+def _half_restored(run: LiveRun, error: BaseException) -> HalfRestored:
     return HalfRestored(
-        f"A rewind of {run.name} is unfinished, so the run cannot go on. {error} "
-        f"Remove the cause, and `agentrewind checkpoint {run.name}` or the next resume completes it."
+        f"A rewind of {run.name} is unfinished, so the run cannot go on. {str(error).rstrip('.')}. "
+        f"Remove the cause, and `agentrewind checkpoint {run.name}` or the next resume completes it. "
+        f"`agentrewind undo {run.name}` goes back instead."
     )
 
 

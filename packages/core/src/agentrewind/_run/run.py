@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,9 @@ from agentrewind._errors import RewindError
 from agentrewind._run import memory, rewinding
 from agentrewind._run.live import LiveRun
 from agentrewind._run.rewinding import Request
+from agentrewind._run.values import require_json
 from agentrewind._store.records import CheckpointRecord
+from agentrewind._text import clip
 
 if TYPE_CHECKING:
     from agentrewind._config import ConfigSource
@@ -87,9 +89,12 @@ class Run:
         self, checkpoint: int, lesson: str | None = None, keep: Sequence[str] = (), *, context: Any = None
     ) -> Rewound:
         """Go back, except for the paths in `keep`. The present is saved first, with `context` if given."""
+        paths = [keep] if isinstance(keep, str | os.PathLike) else list(keep) if isinstance(keep, Iterable) else [keep]
+        for path in (path for path in paths if not isinstance(path, str | os.PathLike)):
+            raise RewindError(f"`keep` takes a list of paths and patterns, not {clip(repr(path), 80)}.")
         with self._lock:
             self._require_own_context(context)
-            return self._move(Request("direct", checkpoint, lesson, keep, context=context))
+            return self._move(Request("direct", checkpoint, lesson, [*map(os.fsdecode, paths)], context=context))
 
     def undo(self) -> Rewound:
         """Go back to just before the last rewind. This is a rewind too, so a second undo redoes."""
@@ -103,17 +108,16 @@ class Run:
             return [_public(record) for record in self._live.history.checkpoints]
 
     def _move(self, request: Request) -> Rewound:
-        with self._live.working():
-            history = self._live.history
-            # Read first: a context that is damaged must stop the files from moving.
-            context = history.read(history.checkpoint(request.target).context)
         move = rewinding.rewind(self._live, request)
+        history = self._live.history
+        context = history.read(history.checkpoints[move.target].context)
         text = json.dumps(context)
-        return Rewound(context, memory.render(self._live.history, move, text.__contains__), move.saved)
+        return Rewound(context, memory.render(history, move, text.__contains__), move.saved)
 
     def _require_own_context(self, context: Any) -> None:
         if context is not None and (harness := self._live.history.run.settings["harness"]):
             raise RewindError(f"The context of the run {self._live.name} belongs to {harness}. Pass none.")
+        require_json(context)
 
 
 def _public(record: CheckpointRecord) -> Checkpoint:

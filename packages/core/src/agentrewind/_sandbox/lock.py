@@ -10,8 +10,9 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 from weakref import WeakSet
 
 
@@ -32,7 +33,7 @@ def directory() -> Path:
     return Path(os.path.realpath("/tmp"), f"agentrewind-{os.geteuid()}")
 
 
-_held: WeakSet[TextIO] = WeakSet()
+_held: WeakSet[FileIO] = WeakSet()
 
 
 def _drop_inherited() -> None:
@@ -51,19 +52,26 @@ class WorkspaceLock:
                 if os.path.commonpath([workspace, holder.workspace]) in (workspace, holder.workspace):
                     raise Busy(holder)
             self._path = registry / uuid.uuid4().hex
-            self._file: TextIO = self._path.open("x")
-            _held.add(self._file)
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-            json.dump([workspace, run, store, os.getpid()], self._file)
-            self._file.flush()
+            self._file = FileIO(self._path, "x")
+            try:
+                _held.add(self._file)
+                # Written in full before it is locked, as others read whatever is locked.
+                with open(self._file.fileno(), "w", closefd=False) as text:
+                    json.dump([workspace, run, store, os.getpid()], text)
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+            except BaseException:
+                self.release()
+                raise
 
     def release(self) -> None:
         if not self._file.closed:
-            self._path.unlink(missing_ok=True)
-            self._file.close()
+            with self._file:
+                self._path.unlink(missing_ok=True)
 
 
 def holders() -> list[Holder]:
+    if not directory().exists():
+        return []
     with _registry() as registry:
         return list(_live(registry))
 

@@ -28,7 +28,7 @@ def put_json(objects: Objects, value: Any) -> Ref:
     """A growing conversation shares all but its last chunk with the one before."""
     try:
         data = json.dumps(value, separators=(",", ":")).encode()
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise RewindError(f"Only JSON values can be saved: {error}. Convert it first.") from error
     chunks = (bytes(chunk.data) for chunk in FastCDC(_JSON_CHUNK).cut_buf(data))
     return _join(objects, [ref for batch in batched(chunks, 256) for ref in objects.put_many(list(batch))])

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from agentrewind._errors import RewindError
+from agentrewind._errors import DamagedStore, RewindError
 
 FORMAT = 1
 FILE_NAME = "catalog.sqlite"
+# A step dirties a dozen scattered pages, so their size sets what a step writes.
+PAGE = 1024
 
 _SCHEMA = """
 CREATE TABLE packs (id INTEGER PRIMARY KEY AUTOINCREMENT, size INTEGER NOT NULL);
@@ -43,6 +45,7 @@ def connect(directory: Path) -> sqlite3.Connection:
                 f"({FORMAT}). Upgrade AgentRewind, or use another store."
             )
         if version == 0:
+            require_no_packs(directory)
             _create(db)
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA foreign_keys = ON")
@@ -54,9 +57,18 @@ def connect(directory: Path) -> sqlite3.Connection:
     return db
 
 
+def require_no_packs(directory: Path) -> None:
+    """A new catalog beside old packs would have them overwritten."""
+    if any(directory.glob("packs/*.pack")):
+        raise DamagedStore(f"The store {directory} has lost its {FILE_NAME}. Put it back, or use another store.")
+
+
+def faults(db: sqlite3.Connection) -> list[str]:
+    return [finding for (finding,) in db.execute("PRAGMA integrity_check").fetchall() if finding != "ok"]
+
+
 def _create(db: sqlite3.Connection) -> None:
-    # A step dirties a dozen scattered pages, so their size sets what a step writes.
-    db.execute("PRAGMA page_size = 1024")
+    db.execute(f"PRAGMA page_size = {PAGE}")
     db.execute("PRAGMA auto_vacuum = INCREMENTAL")
     db.execute("PRAGMA journal_mode = WAL")
     with transaction(db):
@@ -68,25 +80,28 @@ def _create(db: sqlite3.Connection) -> None:
 @contextmanager
 def snapshot(db: sqlite3.Connection) -> Iterator[None]:
     """Several reads that see one state."""
-    try:
-        db.execute("BEGIN")
+    with _between(db, "BEGIN"):
         yield
-    finally:
-        db.rollback()
 
 
 @contextmanager
 def transaction(db: sqlite3.Connection, *, durable: bool = False) -> Iterator[None]:
     """Every commit survives a crash. A durable one, and all before it, survives a power cut too."""
+    db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+    db.execute(f"PRAGMA fullfsync = {'ON' if durable else 'OFF'}")
+    with _between(db, "BEGIN IMMEDIATE"):
+        yield
+
+
+@contextmanager
+def _between(db: sqlite3.Connection, begin: str) -> Iterator[None]:
     try:
-        if durable:
-            db.execute("PRAGMA synchronous = FULL")
-            db.execute("PRAGMA fullfsync = ON")
-        db.execute("BEGIN IMMEDIATE")
+        db.execute(begin)
         yield
         db.execute("COMMIT")
-    finally:
+    except GeneratorExit:
+        # Stranded by Ctrl-C and collected at some later time, when the open transaction is not this one.
+        raise
+    except BaseException:
         db.rollback()
-        if durable:
-            db.execute("PRAGMA synchronous = NORMAL")
-            db.execute("PRAGMA fullfsync = OFF")
+        raise

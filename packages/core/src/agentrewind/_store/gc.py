@@ -1,30 +1,41 @@
 """Drops runs, and frees the space that only they used."""
 
 import os
+import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import batched
 
 from agentrewind._errors import DamagedStore
-from agentrewind._store import catalog, records
+from agentrewind._store import catalog, records, reserve
 from agentrewind._store.objects import NODE, Ref
 from agentrewind._store.packs import Location
+from agentrewind._store.records import RunRow
 from agentrewind._store.store import Store
 
 # Copying a pack to win back less than this share of it is not worth the writes.
 _WORTH_REPACKING = 0.05
 _CATALOG_ROW = 60
+# Few enough that the catalog's log of one commit fits in the reserve.
+_ROWS_PER_COMMIT = 500
 
 
-def reach(store: Store, run: str, seen: set[Ref]) -> list[Ref]:
+def reach(store: Store, run: RunRow, seen: set[Ref]) -> list[Ref]:
     """Add what a run needs to `seen`, and return what was new. All below a seen node counts as seen."""
     new = []
-    stack = [ref for _, ref in records.roots(store.db, run)]
-    while stack:
-        if (ref := stack.pop()) not in seen:
-            seen.add(ref)
-            new.append(ref)
-            if ref.startswith(NODE):
-                stack += store.objects.children(ref)
+    stack = [ref for _, ref in records.roots(store.db, run.id)]
+    try:
+        while stack:
+            if (ref := stack.pop()) not in seen:
+                seen.add(ref)
+                new.append(ref)
+                if ref.startswith(NODE):
+                    stack += store.objects.children(ref)
+    except DamagedStore as error:
+        raise DamagedStore(
+            f"The run {run.name} is damaged ({error}), so what it needs cannot be told and no space was "
+            f"freed. See `agentrewind verify`, or drop it with `agentrewind gc {run.name}`."
+        ) from error
     return new
 
 
@@ -33,8 +44,11 @@ def stored_size(store: Store, refs: Iterable[Ref]) -> int:
 
 
 def disk_usage(store: Store) -> int:
-    files = [*store.packs.directory.iterdir(), *store.path.glob(f"{catalog.FILE_NAME}*")]
-    return sum(path.stat().st_size for path in files if path.exists())
+    total = 0
+    for path in [*store.packs.directory.iterdir(), *store.path.glob(f"{catalog.FILE_NAME}*")]:
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
 
 
 def drop(store: Store, runs: Iterable[str]) -> None:
@@ -47,56 +61,88 @@ def collect(store: Store) -> None:
     """Live runs wait only while the last few records are walked and the packs are rewritten."""
     needed: set[Ref] = set()
     with store.using():
+        # A damaged catalog may hide records, and all that they need would pass for garbage.
+        for fault in catalog.faults(store.db):
+            raise sqlite3.DataError(fault)
         _reach_all(store, needed)
     with store.using(alone=True):
         # Meanwhile a run may have taken up an object that was garbage before.
         _reach_all(store, needed)
+        _remove_leftovers(store)
         _sweep(store, needed)
         _repack(store)
-        store.db.execute("PRAGMA incremental_vacuum").fetchall()
-        store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        _shrink_catalog(store.db)
+        if store.objects.doubts and all(map(store.objects.is_whole, _all_refs(store))):
+            store.objects.damage_flag.unlink(missing_ok=True)
 
 
 def _reach_all(store: Store, needed: set[Ref]) -> None:
     for run in records.runs(store.db):
-        try:
-            reach(store, run.id, needed)
-        except DamagedStore as error:
-            raise DamagedStore(
-                f"The run {run.name} is damaged ({error}), so what it needs cannot be told and no space was "
-                f"freed. See `agentrewind verify`, or drop it with `agentrewind gc {run.name}`."
-            ) from error
+        reach(store, run, needed)
+
+
+def _all_refs(store: Store) -> list[Ref]:
+    return [ref for (ref,) in store.db.execute("SELECT ref FROM objects").fetchall()]
+
+
+def _remove_leftovers(store: Store) -> None:
+    """What a killed writer or clean-up left behind."""
+    sizes = dict(store.db.execute("SELECT id, size FROM packs").fetchall())
+    for path in store.packs.directory.glob("*.pack"):
+        if path.stem.isdecimal() and int(path.stem) not in sizes:
+            path.unlink()
+        elif path.stem.isdecimal() and path.stat().st_size > sizes[int(path.stem)]:
+            os.truncate(path, sizes[int(path.stem)])
 
 
 def _sweep(store: Store, needed: set[Ref]) -> None:
     db = store.db
-    with store.commit(durable=True):
-        garbage = [row for row in db.execute("SELECT ref FROM objects") if row[0] not in needed]
-        db.executemany("DELETE FROM objects WHERE ref = ?", garbage)
-        db.execute("DELETE FROM scans WHERE tree NOT IN (SELECT ref FROM objects)")
+    # First, because a cached scan vouches for everything below its tree.
+    with store.commit():
+        scans = db.execute("SELECT key, tree FROM scans").fetchall()
+        db.executemany("DELETE FROM scans WHERE key = ?", [(key,) for key, tree in scans if tree not in needed])
+    for batch in batched(((ref,) for ref in _all_refs(store) if ref not in needed), _ROWS_PER_COMMIT):
+        with store.commit():
+            db.executemany("DELETE FROM objects WHERE ref = ?", batch)
 
 
 def _repack(store: Store) -> None:
     db, packs = store.db, store.packs
     used = dict(db.execute("SELECT pack, sum(length) FROM objects GROUP BY pack").fetchall())
     sizes = dict(db.execute("SELECT id, size FROM packs").fetchall())
-    wasteful = [pack for pack, size in sizes.items() if used.get(pack, 0) <= size * (1 - _WORTH_REPACKING)]
+    # One that has lost bytes which a run needs stays as it is, in case a copy of it turns up.
+    staying = packs.incomplete() & used.keys()
+    wasteful = {pack for pack, size in sizes.items() if used.get(pack, 0) <= size * (1 - _WORTH_REPACKING)}
+    packs.retired = wasteful = wasteful - staying
     # Emptiest first: on a full disk, each makes room for the next.
     for pack in sorted(wasteful, key=lambda pack: used.get(pack, 0)):
-        packs.retired = set(wasteful)
-        rows = db.execute("SELECT ref, start, length FROM objects WHERE pack = ? ORDER BY start", (pack,))
-        for batch in batched(rows.fetchall(), 64):
-            frames = [store.objects.frame(Location(pack, start, length)) for _, start, length in batch]
-            for (ref, _, _), frame in zip(batch, frames, strict=True):
-                store.objects.pending[ref] = packs.append(frame)
-        with store.commit(durable=True):
-            db.execute("DELETE FROM packs WHERE id = ?", (pack,))
-        packs.path(pack).unlink(missing_ok=True)
+        _empty(store, pack)
+    packs.retired = set()
 
-    # What a killed writer or clean-up left behind.
-    sizes = dict(db.execute("SELECT id, size FROM packs").fetchall())
-    for path in packs.directory.glob("*.pack"):
-        if path.stem.isdecimal() and int(path.stem) not in sizes:
-            path.unlink()
-        elif path.stem.isdecimal() and path.stat().st_size > sizes[int(path.stem)]:
-            os.truncate(path, sizes[int(path.stem)])
+
+def _empty(store: Store, pack: int) -> None:
+    """Move objects off its end and cut it short, again and again, so that little free space is needed."""
+    db, packs = store.db, store.packs
+    rows = db.execute("SELECT ref, start, length FROM objects WHERE pack = ? ORDER BY start", (pack,)).fetchall()
+    while rows:
+        room = reserve.free_bytes(store.path) // 4
+        while rows and (room > 0 or not store.objects.pending):
+            ref, start, length = rows.pop()
+            store.objects.pending[ref] = packs.append(store.objects.frame(Location(pack, start, length)))
+            # At worst each row dirties a page of its own.
+            room -= length + catalog.PAGE
+        end = rows[-1][1] + rows[-1][2] if rows else 0
+        with store.commit(durable=True):
+            db.execute("UPDATE packs SET size = ? WHERE id = ?", (end, pack))
+        os.truncate(packs.path(pack), end)
+    with store.commit(durable=True):
+        db.execute("DELETE FROM packs WHERE id = ?", (pack,))
+    packs.path(pack).unlink(missing_ok=True)
+
+
+def _shrink_catalog(db: sqlite3.Connection) -> None:
+    (free,) = db.execute("PRAGMA freelist_count").fetchone()
+    for _ in range(0, free, _ROWS_PER_COMMIT):
+        # As a script, because `execute` frees only one page of them.
+        db.executescript(f"PRAGMA incremental_vacuum({_ROWS_PER_COMMIT})")
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

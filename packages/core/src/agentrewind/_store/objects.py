@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgpack
@@ -18,6 +18,8 @@ type Ref = bytes
 
 DATA = b"d"
 NODE = b"n"
+
+_DAMAGE_FLAG = "damaged"
 
 
 class _Codec(threading.local):
@@ -35,13 +37,21 @@ class Objects:
     def __init__(self, packs: Packs, db: sqlite3.Connection) -> None:
         self.pending: dict[Ref, Location] = {}
         self.overwrite = False
+        self.doubts: tuple[bool, frozenset[int]] | None = None
+        """What is known of damage, if there is any: whether a read has failed, and which packs lost bytes."""
+        self.damage_flag = packs.directory.with_name(_DAMAGE_FLAG)
+        """A file that tells every process that a read has failed."""
         self._packs = packs
         self._db = db
         self._lock = threading.Lock()
 
+    def look_for_damage(self) -> None:
+        flagged, incomplete = self.damage_flag.exists(), self._packs.incomplete()
+        self.doubts = (flagged, incomplete) if flagged or incomplete else None
+
     @contextmanager
     def mending(self) -> Iterator[None]:
-        """Write objects even if the catalog has them, which replaces damaged copies."""
+        """Replace the damaged copies of whatever is put, even if no damage is known."""
         self.overwrite = True
         try:
             yield
@@ -55,10 +65,12 @@ class Objects:
         """Store up to a few hundred objects with one look-up."""
         refs = [kind + blake3(data).digest() for data in contents]
         new = {ref: data for ref, data in zip(refs, contents, strict=True) if ref not in self.pending}
-        if new and not self.overwrite:
+        if new:
             query = f"SELECT ref FROM objects WHERE ref IN ({','.join('?' * len(new))})"
             with self._lock:
-                for (ref,) in self._db.execute(query, list(new)).fetchall():
+                known = self._db.execute(query, list(new)).fetchall()
+            for (ref,) in known:
+                if not (self.overwrite or self.doubts) or self.is_whole(ref):
                     del new[ref]
         compressed = [(ref, _codec.compress(data)) for ref, data in new.items()]
         with self._lock:
@@ -72,6 +84,22 @@ class Objects:
         return self.put(msgpack.packb([list(children), value]), NODE)
 
     def get(self, ref: Ref) -> bytes:
+        try:
+            return self._read(ref)
+        except DamagedStore:
+            self.doubts = (True, self.doubts[1] if self.doubts else frozenset())
+            with suppress(OSError):
+                self.damage_flag.touch(0o600)
+            raise
+
+    def is_whole(self, ref: Ref) -> bool:
+        try:
+            self._read(ref)
+        except DamagedStore:
+            return False
+        return True
+
+    def _read(self, ref: Ref) -> bytes:
         with self._lock:
             location = self.locate(ref)
             if location is None:

@@ -7,9 +7,13 @@ catalog belong to a writer that did not commit, and the next claim cuts them off
 import fcntl
 import os
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
+
+from agentrewind._store.locks import open_lockable, unlock
 
 FULL = 128 << 20
 _BUFFERED = 1 << 20
@@ -25,7 +29,7 @@ class Location(NamedTuple):
 @dataclass
 class Claim:
     pack: int
-    fd: int
+    file: FileIO
     size: int
 
 
@@ -67,44 +71,51 @@ class Packs:
         """Put the appended bytes on disk, so that the catalog never points at nothing."""
         self.flush()
         for claim in self._claims:
-            os.fsync(claim.fd)
+            os.fsync(claim.file.fileno())
         return [(claim.size, claim.pack) for claim in self._claims]
+
+    def incomplete(self) -> frozenset[int]:
+        """The packs that are missing, or shorter than the catalog says."""
+        rows = self._db.execute("SELECT id, size FROM packs").fetchall()
+        return frozenset(pack for pack, size in rows if self._actual_size(pack) < size)
 
     def claim(self, pack: int) -> Claim | None:
         """Take a pack until `release`, unless another writer has it or it has lost bytes."""
         size = self._committed_size(pack)
-        try:
-            fd = os.open(self.path(pack), os.O_WRONLY | (os.O_CREAT if size == 0 else 0), 0o600)
-        except FileNotFoundError:
+        if size and self._actual_size(pack) < size:
             return None
+        file = open_lockable(self.path(pack), os.O_WRONLY | os.O_CREAT)
         try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            size, actual = self._committed_size(pack), os.fstat(fd).st_size
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            size, actual = self._committed_size(pack), os.fstat(file.fileno()).st_size
             if size is not None and actual >= size:
                 if actual > size:
-                    os.ftruncate(fd, size)
-                self._claims.append(Claim(pack, os.dup(fd), size))
+                    os.ftruncate(file.fileno(), size)
+                self._claims.append(Claim(pack, file, size))
                 return self._claims[-1]
         except BlockingIOError:
             pass
-        finally:
-            os.close(fd)
+        except BaseException:
+            unlock(file)
+            raise
+        unlock(file)
         return None
 
     def release(self) -> None:
-        """Give up every claim and whatever was not committed."""
+        """Give up every claim and whatever was not committed. If interrupted, it can be called again."""
         self._buffer.clear()
         self._appending = None
         while self._readers:
             os.close(self._readers.popitem()[1])
         while self._claims:
-            claim = self._claims.pop()
-            try:
-                size = self._committed_size(claim.pack)
-                if size is not None and size != claim.size:
-                    os.ftruncate(claim.fd, size)
-            finally:
-                unlock(claim.fd)
+            claim = self._claims[-1]
+            # If this fails, the next claim cuts the bytes off.
+            with suppress(OSError, sqlite3.Error):
+                size = None if claim.file.closed else self._committed_size(claim.pack)
+                if size is not None and size < claim.size:
+                    os.ftruncate(claim.file.fileno(), size)
+            unlock(claim.file)
+            self._claims.pop()
 
     def _claim_any(self) -> Claim:
         for (pack,) in self._db.execute("SELECT id FROM packs WHERE size < ?", (FULL,)).fetchall():
@@ -122,15 +133,15 @@ class Packs:
         row = self._db.execute("SELECT size FROM packs WHERE id = ?", (pack,)).fetchone()
         return row[0] if row else None
 
+    def _actual_size(self, pack: int) -> int:
+        try:
+            return os.stat(f"{self.directory}/{pack}.pack").st_size
+        except FileNotFoundError:
+            return 0
+
     def flush(self) -> None:
         while self._buffer and (claim := self._appending):
-            del self._buffer[: os.pwrite(claim.fd, self._buffer, claim.size - len(self._buffer))]
-
-
-def unlock(fd: int) -> None:
-    # Closing alone would leave the lock with any child that forked meanwhile.
-    fcntl.flock(fd, fcntl.LOCK_UN)
-    os.close(fd)
+            del self._buffer[: os.pwrite(claim.file.fileno(), self._buffer, claim.size - len(self._buffer))]
 
 
 def sync_directory(path: Path) -> None:

@@ -6,6 +6,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -143,12 +144,22 @@ def _unpack(body: bytes) -> Any:
     return msgpack.unpackb(body, unicode_errors="surrogatepass")
 
 
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """SQLite checks the structure of its pages, and not the values in them."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise sqlite3.DataError("a record cannot be decoded") from error
+
+
 def runs(db: sqlite3.Connection, where: str = "1", *values: Any) -> list[RunRow]:
     rows = db.execute(f"SELECT * FROM runs WHERE {where} ORDER BY updated", values).fetchall()
-    return [
-        RunRow(id, name, os.fsdecode(path), created, updated, json.loads(settings), Cursor(**_unpack(cursor)))
-        for id, name, path, created, updated, settings, cursor in rows
-    ]
+    with _decoding():
+        return [
+            RunRow(id, name, os.fsdecode(path), created, updated, json.loads(settings), Cursor(**_unpack(cursor)))
+            for id, name, path, created, updated, settings, cursor in rows
+        ]
 
 
 def create_run(db: sqlite3.Connection, name: str, workspace: str) -> None:
@@ -175,19 +186,27 @@ def load_all[R: (CheckpointRecord, MoveRecord, EffectRecord)](
     db: sqlite3.Connection, run: str, kind: type[R]
 ) -> list[R]:
     rows = db.execute("SELECT body FROM records WHERE run = ? AND kind = ? ORDER BY key", (run, kind.KIND))
-    return [kind(**_unpack(body)) for (body,) in rows.fetchall()]
+    with _decoding():
+        loaded = [kind(**_unpack(body)) for (body,) in rows.fetchall()]
+    # They are looked up by position, so a gap would make a rewind go to the wrong one.
+    for number, record in enumerate(loaded):
+        if record.id != number:
+            raise sqlite3.DataError(f"the record of {kind.KIND} {number} is missing")
+    return loaded
 
 
 def load_mark(db: sqlite3.Connection, run: str, key: str) -> MarkRecord | None:
     query = "SELECT body FROM records WHERE run = ? AND kind = ? AND key = ?"
     row = db.execute(query, (run, MarkRecord.KIND, key)).fetchone()
-    return MarkRecord(**_unpack(row[0])) if row else None
+    with _decoding():
+        return MarkRecord(**_unpack(row[0])) if row else None
 
 
 def first_request(db: sqlite3.Connection, run: str) -> RequestRecord | None:
     query = "SELECT body FROM records WHERE run = ? AND kind = ? ORDER BY rowid"
     rows = db.execute(query, (run, RequestRecord.KIND)).fetchall()
-    return RequestRecord(**_unpack(rows[0][0])) if rows else None
+    with _decoding():
+        return RequestRecord(**_unpack(rows[0][0])) if rows else None
 
 
 def delete(db: sqlite3.Connection, run: str, record: Record) -> bool:
@@ -211,7 +230,9 @@ def roots(db: sqlite3.Connection, run: str) -> Iterator[tuple[int | None, Ref]]:
         (run,),
     )
     for kind, key, body in rows.fetchall():
-        for ref in _refs(_unpack(body)):
+        with _decoding():
+            value = _unpack(body)
+        for ref in _refs(value):
             yield (key if kind == CheckpointRecord.KIND else None), ref
 
 

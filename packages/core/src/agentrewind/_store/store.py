@@ -5,18 +5,25 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 from agentrewind._errors import DamagedStore, NotFound, RewindError
-from agentrewind._store import catalog
+from agentrewind._store import catalog, reserve
+from agentrewind._store.locks import open_lockable, unlock
 from agentrewind._store.objects import Objects
-from agentrewind._store.packs import Packs, sync_directory, unlock
+from agentrewind._store.packs import Packs, sync_directory
+from agentrewind._text import clip
 
 type StorePath = str | os.PathLike[str] | None
 
+_NEARLY_FULL = 64 << 10
+
 
 def locate(store: StorePath) -> Path:
+    if store is not None and (not isinstance(store, str | os.PathLike) or "\0" in os.fsdecode(store)):
+        raise RewindError(f"The store must be a path, not {clip(repr(store), 80)}.")
     if not (chosen := store or os.environ.get("AGENTREWIND_STORE")):
         import platformdirs
 
@@ -29,39 +36,54 @@ class Store:
 
     def __init__(self, path: Path, *, create: bool = True) -> None:
         self.path = path
-        self._in_use = False
+        self._users: set[object] = set()
+        self._locks: list[FileIO] = []
         with self._explained():
             if not (path / catalog.FILE_NAME).exists():
-                if not create:
-                    raise NotFound(f"There is no store at {path}. Pass --store or set AGENTREWIND_STORE.")
-                self._make_directory()
-            with self._locked("gate", fcntl.LOCK_EX):
+                self._make_directory(create)
+            try:
+                self._lock("gate", fcntl.LOCK_EX)
                 self.db = catalog.connect(path)
+            finally:
+                self._unlock()
             if not (path / "packs").exists():
                 (path / "packs").mkdir(mode=0o700, exist_ok=True)
                 sync_directory(path)
+        if create:
+            reserve.set_aside(path)
         self.packs = Packs(path / "packs", self.db)
         self.objects = Objects(self.packs, self.db)
 
     def close(self) -> None:
-        self.db.close()
+        self._users.clear()
+        try:
+            self._leave()
+        finally:
+            self.db.close()
 
     @contextmanager
     def using(self, *, alone: bool = False) -> Iterator[None]:
         """No object is deleted meanwhile, except by a user who is `alone`. Uncommitted objects go at the end."""
-        if self._in_use:
-            yield
-            return
-        with self._explained(), ExitStack() as stack:
-            # Queuing at the gate keeps a stream of sharers from starving whoever must be alone.
-            with self._locked("gate", fcntl.LOCK_EX):
-                stack.enter_context(self._locked("objects", fcntl.LOCK_EX if alone else fcntl.LOCK_SH))
+        # The last user to leave cleans up, not the outermost: Ctrl-C can strand this generator at its yield,
+        # and the garbage collector then ends it in the middle of some later use.
+        user, first = object(), not self._users
+        with self._explained():
             try:
-                self._in_use = True
+                self._users.add(user)
+                if first:
+                    # Queuing at the gate keeps a stream of sharers from starving whoever must be alone.
+                    gate = self._lock("gate", fcntl.LOCK_EX)
+                    self._lock("objects", fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+                    unlock(gate)
+                    self.objects.look_for_damage()
                 yield
             finally:
-                self._in_use = False
-                self.discard()
+                try:
+                    self._users.discard(user)
+                    self._leave()
+                except KeyboardInterrupt:
+                    self._leave()
+                    raise
 
     @contextmanager
     def commit(self, *, durable: bool = False) -> Iterator[None]:
@@ -81,27 +103,42 @@ class Store:
         self.db.rollback()
         self.packs.release()
 
-    def _make_directory(self) -> None:
+    def _leave(self) -> None:
+        if self._locks and not self._users:
+            self.objects.overwrite = False
+            with suppress(sqlite3.Error):
+                self.discard()
+            self._unlock()
+
+    def _make_directory(self, create: bool) -> None:
+        try:
+            catalog.require_no_packs(self.path)
+        except DamagedStore:
+            # Another process may have made the store, and used it, just now.
+            if not (self.path / catalog.FILE_NAME).exists():
+                raise
+        if not create:
+            raise NotFound(f"There is no store at {self.path}. Pass --store or set AGENTREWIND_STORE.")
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        names = os.listdir(self.path)
-        if catalog.FILE_NAME in names:
-            return
-        if "packs" in names:
-            raise DamagedStore(
-                f"The store {self.path} has lost its {catalog.FILE_NAME}. Put it back, or use another store."
-            )
         # The store holds secrets such as .env. A directory that has other uses keeps its mode.
-        if not set(names) - {"gate.lock", "lost+found"}:
+        if not set(os.listdir(self.path)) - {"gate.lock", "lost+found"}:
             self.path.chmod(0o700)
 
-    @contextmanager
-    def _locked(self, name: str, mode: int) -> Iterator[None]:
-        fd = os.open(self.path / f"{name}.lock", os.O_RDONLY | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(fd, mode)
-            yield
-        finally:
-            unlock(fd)
+    def _lock(self, name: str, mode: int) -> FileIO:
+        file = open_lockable(self.path / f"{name}.lock", os.O_RDONLY | os.O_CREAT)
+        self._locks.append(file)
+        fcntl.flock(file, mode)
+        return file
+
+    def _unlock(self) -> None:
+        while self._locks:
+            unlock(self._locks[-1])
+            self._locks.pop()
+
+    def _is_full(self) -> bool:
+        with suppress(OSError):
+            return reserve.free_bytes(self.path) < _NEARLY_FULL
+        return False
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -110,9 +147,9 @@ class Store:
             yield
         except sqlite3.Error as error:
             name = getattr(error, "sqlite_errorname", "")
-            if name == "SQLITE_FULL":
+            if name == "SQLITE_FULL" or (name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")) and self._is_full()):
                 raise RewindError(full) from error
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or isinstance(error, sqlite3.DataError):
                 raise DamagedStore(
                     f"The catalog of the store {self.path} is damaged: {error}. Put back a copy, or use another store."
                 ) from error

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agentrewind._errors import DamagedStore
-from agentrewind._store import records
+from agentrewind._store import catalog, records
 from agentrewind._store.objects import NODE, Ref
-from agentrewind._store.records import RunRow
+from agentrewind._store.records import CheckpointRecord, RunRow
 from agentrewind._store.store import Store
 
 
@@ -23,21 +23,31 @@ class Report:
 def verify(store: Store, runs: Sequence[RunRow]) -> Report:
     report, seen = Report(), set[Ref]()
     with store.using():
-        findings = [finding for (finding,) in store.db.execute("PRAGMA quick_check").fetchall()]
-        report.problems += [f"the catalog: {finding}" for finding in findings if finding != "ok"]
-        roots = {run.name: list(records.roots(store.db, run.id)) for run in runs}
-    for name, named in roots.items():
-        for number, root in named:
+        report.problems += [f"the catalog: {fault}" for fault in catalog.faults(store.db)]
+    for run in runs:
+        with store.using():
+            records.load_all(store.db, run.id, CheckpointRecord)
+            roots = list(records.roots(store.db, run.id))
+        for number, root in roots:
             # One root at a time, so that a clean-up, and the runs queued behind it, do not wait for all.
             with store.using():
+                if _was_collected(store, run, root, seen):
+                    continue
                 _visit(store, root, seen, report)
             if root in report.damaged:
-                numbers = report.checkpoints.setdefault(name, [])
+                numbers = report.checkpoints.setdefault(run.name, [])
                 if number is not None and number not in numbers:
                     numbers.append(number)
     report.objects = len(seen)
     report.problems = list(dict.fromkeys(report.problems))
     return report
+
+
+def _was_collected(store: Store, run: RunRow, root: Ref, seen: set[Ref]) -> bool:
+    """Whether it went, rightly, since the run's roots were listed."""
+    if root in seen or store.objects.locate(root):
+        return False
+    return all(ref != root for _, ref in records.roots(store.db, run.id))
 
 
 def _visit(store: Store, root: Ref, seen: set[Ref], report: Report) -> None:
