@@ -129,6 +129,7 @@ def complete_interrupted(run: LiveRun) -> None:
 
 def _prepare_to_complete(run: LiveRun, intent: dict[str, Any]) -> tuple[CheckpointRecord, Restoration]:
     files = run.look(full=True, covering=intent["files"])[1]
+    run.environment.files.trees.forget()
     cursor, saved = run.draft(replace(run.cursor, files=files), files, "partial", None, {})
     last = run.history.checkpoints[-1]
     if (last.kind, last.files, last.parts) == (saved.kind, saved.files, saved.parts):
@@ -160,13 +161,13 @@ def _prepare(run: LiveRun, request: Request) -> _Prepared:
     require_lesson(request.lesson)
     keep = normalize_keep(run.workspace, request.keep)
     environment = run.environment
-    # What a later undo needs must be whole on disk, and not just remembered.
-    environment.files.trees.forget()
     cursor, files = run.look(full=True, covering=place.files)
     for tries_left in reversed(range(3)):
         started = time.monotonic()
         # Committed now, so that a refusal does not waste the reading.
         run.commit(cursor)
+        # What a later undo needs must be whole on disk, and not just remembered from the look.
+        environment.files.trees.forget()
         foreign = _foreign_since(run, request) if request.kind in ("model", "align", "best") else []
         if request.context is not None:
             cursor = replace(cursor, context=run.put_context(request.context))
@@ -177,8 +178,9 @@ def _prepare(run: LiveRun, request: Request) -> _Prepared:
             goal, parts = environment.files.goal(files, place.files, keep, foreign), place.parts
         restoration = environment.check(files, saved.parts, goal.snapshot, parts)
         # The files must not move if the context cannot follow. An alignment follows the harness's own copy.
-        if request.kind != "align" and (context := run.history.checkpoint(request.target).context):
-            deque(blobs.read(run.store.objects, context), maxlen=0)
+        if request.kind != "align":
+            _read_through(run, run.history.checkpoint(request.target).context)
+            _require_undoable(run, saved)
         if not tries_left or time.monotonic() - started < _SECONDS_BEFORE_LOOKING_AGAIN:
             break
         # Someone may have saved a file during a long check.
@@ -187,6 +189,22 @@ def _prepare(run: LiveRun, request: Request) -> _Prepared:
             break
         files = latest
     return _Prepared(after, saved, goal, parts, foreign, restoration)
+
+
+def _read_through(run: LiveRun, context: Ref | None) -> None:
+    if context:
+        deque(blobs.read(run.store.objects, context), maxlen=0)
+
+
+def _require_undoable(run: LiveRun, saved: CheckpointRecord) -> None:
+    """The present context shares its chunks with earlier ones, which may have been damaged since."""
+    try:
+        _read_through(run, saved.context)
+    except DamagedStore as error:
+        raise DamagedStore(
+            f"The saved copy of the present context is damaged: {error}. Nothing was changed, as the rewind "
+            "could not be undone. Take a checkpoint or resume the run, which saves the context again."
+        ) from error
 
 
 def _foreign_since(run: LiveRun, request: Request) -> list[Span]:

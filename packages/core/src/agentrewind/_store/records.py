@@ -224,16 +224,18 @@ def count(db: sqlite3.Connection, run: str, kind: type[Record]) -> int:
 
 
 def roots(db: sqlite3.Connection, run: str) -> Iterator[tuple[int | None, Ref]]:
-    """Every object that a run names directly, with the checkpoint that names it, if one does."""
+    """Every object that a run names directly, with the checkpoint that is made of it, if one is."""
     rows = db.execute(
-        "SELECT kind, key, body FROM records WHERE run = ?1 UNION ALL SELECT '', '', cursor FROM runs WHERE id = ?1",
-        (run,),
+        "SELECT kind, key, body FROM records WHERE run = ? UNION ALL SELECT '', '', cursor FROM runs WHERE id = ?",
+        (run, run),
     )
     for kind, key, body in rows.fetchall():
         with _decoding():
-            value = _unpack(body)
-        for ref in _refs(value):
-            yield (key if kind == CheckpointRecord.KIND else None), ref
+            fields = dict(_unpack(body))
+        for name, value in fields.items():
+            # Going back to a checkpoint does not read the changes that led up to it.
+            number = key if kind == CheckpointRecord.KIND and name != "foreign" else None
+            yield from ((number, ref) for ref in _refs(value))
 
 
 def _refs(value: Any) -> Iterator[Ref]:

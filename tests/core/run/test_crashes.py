@@ -1,0 +1,151 @@
+"""kill -9, Ctrl-C and a full disk, at each instant of opening, a checkpoint and a rewind."""
+
+import shutil
+
+import pytest
+
+from agentrewind import RewindError
+from tests.core.run.faults import CtrlC, DiskStaysFull, FullDisk, Kill, in_child, sweep
+
+# Python drops a Ctrl-C that lands in a finalizer, and says so.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+WORK = {
+    "checkpoint": lambda run: run.checkpoint("present"),
+    "rewind": lambda run: run.rewind(0, context="present"),
+}
+each_work = pytest.mark.parametrize("work", WORK.values(), ids=WORK)
+
+
+def assert_recovers(scene):
+    scene.assert_unlocked()
+    begun = scene.files() != scene.present
+    with scene.open() as run:
+        assert not begun or scene.files() == scene.past
+        scene.assert_nothing_lost(run)
+    scene.assert_no_strays()
+
+
+def kill(scene, fault, work):
+    def child():
+        run = scene.open()
+        with fault.armed():
+            work(run)
+
+    in_child(fault, child)
+
+
+@each_work
+def test_kill_loses_nothing_and_the_next_open_completes_a_rewind(scene, work):
+    def trial(fault):
+        scene.reset()
+        kill(scene, fault, work)
+        assert_recovers(scene)
+
+    sweep(Kill, trial, sample=60)
+
+
+def test_a_second_kill_while_completing_a_rewind_loses_no_work_done_in_between(scene):
+    scene.half_rewind()
+    (scene.workspace / "between").write_text("written after the crash")
+    scene.remember()
+
+    def trial(fault):
+        def child():
+            with fault.armed():
+                scene.open()
+
+        scene.reset()
+        in_child(fault, child)
+        with scene.open() as run:
+            assert scene.files() == scene.past
+            run.undo()
+            assert scene.files() == scene.present
+            run.rewind(2)
+            assert (scene.workspace / "between").read_text() == "written after the crash"
+
+    sweep(Kill, trial, sample=40)
+
+
+def test_kill_while_the_store_is_being_made_leaves_one_that_works(scene):
+    def trial(fault):
+        def child():
+            with fault.armed(), scene.open() as run:
+                run.checkpoint("first")
+
+        shutil.rmtree(scene.store)
+        in_child(fault, child)
+        with scene.open() as run:
+            assert run.rewind(run.checkpoint("again").id).context == "again"
+        assert scene.files() == scene.present
+        assert scene.store.stat().st_mode & 0o077 == 0
+        scene.assert_no_strays()
+
+    sweep(Kill, trial, sample=40)
+
+
+@each_work
+def test_ctrl_c_that_ends_the_run_leaves_no_lock_while_its_traceback_lives(scene, work):
+    def trial(fault):
+        scene.reset()
+        try:
+            with scene.open() as run, fault.armed():
+                work(run)
+        except KeyboardInterrupt:
+            assert_recovers(scene)
+
+    sweep(CtrlC, trial, sample=50)
+
+
+@each_work
+def test_a_run_can_go_on_in_the_handler_of_ctrl_c(scene, work):
+    def trial(fault):
+        scene.reset()
+        with scene.open() as run:
+            try:
+                with fault.armed():
+                    work(run)
+            except KeyboardInterrupt:
+                scene.assert_unlocked()
+                run.checkpoint("present")
+                scene.assert_unlocked()
+            scene.assert_nothing_lost(run)
+            scene.assert_unlocked()
+
+    sweep(CtrlC, trial, sample=50)
+
+
+def test_ctrl_c_while_opening_or_closing_leaves_no_lock(scene):
+    def trial(fault):
+        scene.reset()
+        try:
+            with fault.armed(), scene.open():
+                pass
+        except KeyboardInterrupt:
+            pass
+        scene.assert_unlocked()
+        scene.open().close()
+
+    sweep(CtrlC, trial, sample=150)
+
+
+@each_work
+@pytest.mark.parametrize("kind", [FullDisk, DiskStaysFull])
+def test_a_full_disk_is_explained_and_the_run_goes_on_once_there_is_room(scene, work, kind):
+    def trial(fault):
+        scene.reset()
+        with fault.installed(), scene.open() as run:
+            try:
+                with fault.armed():
+                    work(run)
+            except RewindError as error:
+                assert "is full" in str(error) or "No space left" in str(error)
+                assert "unfinished" in str(error) or scene.files() == scene.present
+            else:
+                assert fault.at is None
+            scene.assert_unlocked()
+            run.checkpoint("present")
+            scene.assert_nothing_lost(run)
+        scene.assert_no_strays()
+
+    sweep(kind, trial, sample=40)

@@ -1,0 +1,186 @@
+import json
+import os
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from agentrewind import RewindError, Run
+from tests.command import agentrewind
+from tests.oracle import listing
+
+# Random bytes are stored as they are, so a test can find them in a pack.
+OLD, NEW = (random.Random(seed).randbytes(3_000) for seed in range(2))
+
+
+@pytest.fixture(autouse=True)
+def pack(workspace, store):
+    """Checkpoint 0 has OLD in src/data. Checkpoint 1 and the workspace have NEW."""
+    (workspace / "src").mkdir()
+    with Run.open("job", workspace) as run:
+        for context, content in (("old", OLD), ("new", NEW)):
+            (workspace / "src/data").write_bytes(content)
+            (workspace / "name").write_text(context)
+            run.checkpoint(context)
+    return store / "packs/1.pack"
+
+
+def flip(path, offset):
+    with path.open("r+b") as file:
+        (byte,) = os.pread(file.fileno(), 1, offset)
+        os.pwrite(file.fileno(), bytes([byte ^ 0xFF]), offset)
+
+
+def spoil(pack, content):
+    flip(pack, pack.read_bytes().index(content[:64]))
+
+
+def sql(store, statement):
+    with closing(sqlite3.connect(store / "catalog.sqlite")) as db, db:
+        return db.execute(statement).fetchall()
+
+
+def untouched(workspace):
+    """A write that was rolled back would show in the change times."""
+    return {name: (item, (workspace / name).lstat().st_ctime_ns) for name, item in listing(workspace).items()}
+
+
+DAMAGE = {
+    "flipped byte": lambda pack: spoil(pack, OLD),
+    "short pack": lambda pack: os.truncate(pack, 100),
+    "missing pack": lambda pack: pack.unlink(),
+    "missing row": lambda pack: sql(pack.parents[1], "DELETE FROM objects WHERE length > 3000"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_damage_refuses_a_rewind_before_it_writes_and_later_checkpoints_are_whole(pack, workspace, damage):
+    damage(pack)
+    before = untouched(workspace)
+    with Run.open("job", workspace) as run:
+        with pytest.raises(RewindError, match=r"damaged.*Nothing was changed.*agentrewind verify"):
+            run.rewind(0)
+        assert untouched(workspace) == before
+        point = run.checkpoint("later")
+        (workspace / "src/data").unlink()
+        assert run.rewind(point.id).context == "later"
+    assert (workspace / "src/data").read_bytes() == NEW
+    result = agentrewind("verify", "--json", check=False)
+    affected = json.loads(result.stdout)["runs"]["job"]["checkpoints"]
+    assert result.returncode == 1 and 0 in affected and point.id not in affected
+
+
+def test_whichever_object_is_damaged_a_rewind_is_exact_and_undoable_or_refused(pack, workspace, store, tmp_path):
+    objects = sql(store, "SELECT start + length - 1 FROM objects")
+    whole = {path: path.read_bytes() for path in (pack, store / "catalog.sqlite")}
+    present, outcomes = listing(workspace), set()
+    for (offset,) in objects:
+        for path, content in whole.items():
+            path.write_bytes(content)
+        (store / "damaged").unlink(missing_ok=True)
+        flip(pack, offset)
+        before = untouched(workspace)
+        with Run.open("job", workspace) as run:
+            try:
+                assert run.rewind(0, context="new").context == "old"
+            except RewindError as error:
+                assert "damaged" in str(error) and untouched(workspace) == before
+                outcomes.add("refused")
+            else:
+                assert (workspace / "src/data").read_bytes() == OLD
+                assert run.undo().context == "new" and listing(workspace) == present
+                outcomes.add("rewound")
+    assert outcomes == {"refused", "rewound"}
+
+
+def test_a_file_whose_only_copy_was_damaged_is_saved_again_before_a_rewind_removes_it(pack, workspace):
+    with Run.open("job", workspace) as run:
+        run.checkpoint()
+        spoil(pack, NEW)
+        run.rewind(0)
+        run.undo()
+    assert (workspace / "src/data").read_bytes() == NEW
+
+
+def test_a_rewind_that_could_not_be_undone_is_refused_until_the_context_is_saved_again(pack, workspace):
+    spoil(pack, b'"new"')
+    with Run.open("job", workspace) as run:
+        with pytest.raises(RewindError, match="present context is damaged"):
+            run.rewind(0)
+        assert (workspace / "src/data").read_bytes() == NEW
+        run.checkpoint("new")
+        run.rewind(0)
+        assert run.undo().context == "new"
+
+
+def test_verify_names_the_pack_the_checkpoints_and_the_path(pack):
+    assert "whole" in agentrewind("verify").stdout
+    spoil(pack, OLD)
+    result = agentrewind("verify", check=False)
+    assert result.returncode == 1
+    assert "1.pack is damaged" in result.stdout
+    assert "job: checkpoints 0 are affected, in src/data" in result.stdout
+
+
+def test_a_checkpoint_mends_what_verify_found_if_the_workspace_still_has_it(pack, workspace):
+    spoil(pack, NEW)
+    assert agentrewind("verify", check=False).returncode == 1
+    with Run.open("job", workspace) as run:
+        run.checkpoint()
+    agentrewind("verify")
+
+
+def test_gc_frees_nothing_while_it_cannot_tell_what_a_damaged_run_needs(pack, store):
+    nodes = sql(store, "SELECT start + length - 1 FROM objects WHERE hex(ref) LIKE '6E%' ORDER BY start")
+    flip(pack, nodes[0][0])
+    before = pack.read_bytes()
+    assert "agentrewind gc job" in agentrewind("gc", check=False).stderr
+    assert pack.read_bytes() == before
+    agentrewind("gc", "job")
+    assert not pack.exists() and not (store / "damaged").exists()
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not a database" * 999], ids=["missing", "empty", "overwritten"])
+def test_a_lost_catalog_is_refused_and_the_packs_are_spared(pack, workspace, store, content):
+    catalog, before = store / "catalog.sqlite", pack.read_bytes()
+    catalog.unlink()
+    if content is not None:
+        catalog.write_bytes(content)
+    with pytest.raises(RewindError, match="catalog"):
+        Run.open("job", workspace)
+    assert pack.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DELETE FROM records WHERE key = 0",
+        "UPDATE records SET body = x'c1' WHERE key = 1",
+        "UPDATE runs SET cursor = x'80c1'",
+    ],
+)
+def test_a_damaged_record_is_refused_and_fails_verify(workspace, store, statement):
+    sql(store, statement)
+    with pytest.raises(RewindError, match="damaged"):
+        Run.open("job", workspace)
+    result = agentrewind("verify", check=False)
+    assert result.returncode == 1 and "damaged" in result.stderr
+
+
+def test_whichever_catalog_page_is_wiped_a_rewind_is_exact_or_refused(workspace, store, pack):
+    catalog = store / "catalog.sqlite"
+    whole, packed, present = catalog.read_bytes(), pack.read_bytes(), listing(workspace)
+    refusals = 0
+    for start in range(0, len(whole), 1024):
+        catalog.write_bytes(whole[:start] + bytes(1024) + whole[start + 1024 :])
+        pack.write_bytes(packed)
+        try:
+            with Run.open("job", workspace) as run:
+                assert run.rewind(0).context == "old"
+                assert (workspace / "src/data").read_bytes() == OLD
+                run.undo()
+        except RewindError:
+            refusals += 1
+        assert listing(workspace) == present
+    assert refusals
