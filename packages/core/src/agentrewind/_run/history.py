@@ -9,7 +9,7 @@ from agentrewind._store.catalog import snapshot
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import CheckpointRecord, EffectRecord, MoveRecord, RunRow
 from agentrewind._store.store import Store
-from agentrewind._text import clip
+from agentrewind._text import clip, shown
 
 
 def find_run(store: Store, name: str) -> RunRow:
@@ -18,7 +18,7 @@ def find_run(store: Store, name: str) -> RunRow:
     names = [row.name for row in records.runs(store.db)]
     close = [each for each in names if each.startswith(name)][-1:] or get_close_matches(name[:200], names, n=1)
     hint = f"Did you mean {close[0]}?" if close else "`agentrewind runs` lists them."
-    raise NotFound(f"There is no run called {clip(name, 80)} in {store.path}. {hint}")
+    raise NotFound(f"There is no run called {clip(name, 80)} in {shown(store.path)}. {hint}")
 
 
 class History:

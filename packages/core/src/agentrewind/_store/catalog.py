@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentrewind._errors import DamagedStore, RewindError
+from agentrewind._text import shown
 
 FORMAT = 1
 FILE_NAME = "catalog.sqlite"
@@ -41,7 +42,7 @@ def connect(directory: Path) -> sqlite3.Connection:
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise RewindError(
-                f"The store {directory} has format {version}, which is newer than this AgentRewind reads "
+                f"The store {shown(directory)} has format {version}, which is newer than this AgentRewind reads "
                 f"({FORMAT}). Upgrade AgentRewind, or use another store."
             )
         if version == 0:
@@ -60,7 +61,7 @@ def connect(directory: Path) -> sqlite3.Connection:
 def require_no_packs(directory: Path) -> None:
     """A new catalog beside old packs would have them overwritten."""
     if any(directory.glob("packs/*.pack")):
-        raise DamagedStore(f"The store {directory} has lost its {FILE_NAME}. Put it back, or use another store.")
+        raise DamagedStore(f"The store {shown(directory)} has lost its {FILE_NAME}. Put it back, or use another store.")
 
 
 def faults(db: sqlite3.Connection) -> list[str]:

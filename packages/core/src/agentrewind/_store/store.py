@@ -14,7 +14,7 @@ from agentrewind._store import catalog, reserve
 from agentrewind._store.locks import open_lockable, unlock
 from agentrewind._store.objects import Objects
 from agentrewind._store.packs import Packs, sync_directory
-from agentrewind._text import clip
+from agentrewind._text import clip, shown
 
 type StorePath = str | os.PathLike[str] | None
 
@@ -118,7 +118,7 @@ class Store:
             if not (self.path / catalog.FILE_NAME).exists():
                 raise
         if not create:
-            raise NotFound(f"There is no store at {self.path}. Pass --store or set AGENTREWIND_STORE.")
+            raise NotFound(f"There is no store at {shown(self.path)}. Pass --store or set AGENTREWIND_STORE.")
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The store holds secrets such as .env. A directory that has other uses keeps its mode.
         if not set(os.listdir(self.path)) - {"gate.lock", "lost+found"}:
@@ -142,7 +142,7 @@ class Store:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        full = f"The disk of the store {self.path} is full. Free some space, or run `agentrewind gc`."
+        full = f"The disk of the store {shown(self.path)} is full. Free some space, or run `agentrewind gc`."
         try:
             yield
         except sqlite3.Error as error:
@@ -151,10 +151,11 @@ class Store:
                 raise RewindError(full) from error
             if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or isinstance(error, sqlite3.DataError):
                 raise DamagedStore(
-                    f"The catalog of the store {self.path} is damaged: {error}. Put back a copy, or use another store."
+                    f"The catalog of the store {shown(self.path)} is damaged: {error}. "
+                    "Put back a copy, or use another store."
                 ) from error
-            raise RewindError(f"Cannot use the store {self.path}: {error}. Check its disk.") from error
+            raise RewindError(f"Cannot use the store {shown(self.path)}: {error}. Check its disk.") from error
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise RewindError(full) from error
-            raise RewindError(f"Cannot use the store {self.path}: {error}.") from error
+            raise RewindError(f"Cannot use the store {shown(self.path)}: {error}.") from error
