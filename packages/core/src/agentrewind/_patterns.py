@@ -10,22 +10,37 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 _ANY_KIND = "(?:(?P<ps_d>/)|$)"
 _DIRECTORY = "(?P<ps_d>/)"
 
+# Unlike git, pathspec has no named classes, and lets a bracket expression match a slash.
+_CLASSES = {
+    "[:alnum:]": "0-9A-Za-z",
+    "[:alpha:]": "A-Za-z",
+    "[:blank:]": " \t",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:space:]": " \t\n\r",
+    "[:upper:]": "A-Z",
+    "[:xdigit:]": "0-9A-Fa-f",
+}
+_ESCAPE_OR_BRACKETS = re.compile(r"(\\.|\[\^/\])|\[\^?\]?[^\]]*\]")
+
 
 def to_rules(patterns: Iterable[str]) -> list[list[str | bool]]:
     """Raises ValueError for a pattern that is not valid."""
     rules: list[list[str | bool]] = []
     for pattern in patterns:
         try:
-            parsed = GitIgnoreSpecPattern(pattern)
-        except (ValueError, re.error) as error:
+            parsed = GitIgnoreSpecPattern(re.sub(r"\[:\w+:\]", lambda name: _CLASSES[name[0]], pattern))
+        except (KeyError, ValueError, re.error) as error:
             raise ValueError(f"{pattern!r} is not a valid gitignore pattern") from error
         if parsed.regex is None:
             continue
-        regex, excludes = str(parsed.regex.pattern), bool(parsed.include)
+        regex = _ESCAPE_OR_BRACKETS.sub(lambda match: match[1] or f"(?!/){match[0]}", str(parsed.regex.pattern))
+        excludes = bool(parsed.include)
         if regex.endswith(_ANY_KIND):
             rules.append([regex.removesuffix(_ANY_KIND) + r"\Z", excludes, False])
         elif regex.endswith(_DIRECTORY):
-            below = "/.+" if regex != _DIRECTORY and pattern.rstrip().endswith("/**/") else ""
+            names = pattern.rstrip().removeprefix("!").split("/")
+            below = "/.+" if names[-2] == "**" and set(names) - {"", "**"} else ""
             rules.append([regex.removesuffix(_DIRECTORY) + below + r"/\Z", excludes, True])
         else:
             rules.append([regex, excludes, False])

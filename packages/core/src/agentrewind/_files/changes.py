@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from agentrewind._files import git
-from agentrewind._files.tree import Change, Entry, Trees, is_directory, is_uncaptured
+from agentrewind._files.tree import Change, Entry, Trees, is_directory, is_uncaptured, is_within
 from agentrewind._text import shown
 
 
@@ -18,13 +18,24 @@ def _essence(entry: Entry | None) -> tuple[object, ...] | None:
     return entry.kind, entry.mode, entry.uid, entry.gid, None if is_directory(entry) else entry.ref
 
 
+def captured(changes: Iterable[Change]) -> Iterator[Change]:
+    """Nothing is known of a path that either side left out, or of what follows below it in a diff."""
+    unknown = None
+    for change in changes:
+        if unknown is not None and is_within(change.path, unknown):
+            continue
+        if is_uncaptured(change.old) or is_uncaptured(change.new):
+            unknown = change.path
+        else:
+            yield change
+
+
 def visible(trees: Trees, changes: Iterable[Change]) -> Iterator[Change]:
     """A directory that came or went is told by its contents, unless it has none."""
-    for change in changes:
-        if differs(change) and not is_uncaptured(change.old) and not is_uncaptured(change.new):
-            only = None if change.old and change.new else change.old or change.new
-            if not (is_directory(only) and trees.listing(only)):
-                yield change
+    for change in filter(differs, captured(changes)):
+        only = None if change.old and change.new else change.old or change.new
+        if not (is_directory(only) and trees.listing(only)):
+            yield change
 
 
 def names(paths: Iterable[bytes]) -> list[str]:

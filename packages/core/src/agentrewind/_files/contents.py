@@ -22,6 +22,7 @@ type _Result = tuple[Ref, int] | OSError
 _BATCH_FILES = 256
 _BATCH_BYTES = 4 << 20
 _THREADS = min(4, os.cpu_count() or 1)
+_EARLIEST, _LATEST = -(1 << 63), (1 << 64) - 1
 
 
 class _Unreadable(Exception):
@@ -65,7 +66,7 @@ class Reader:
             if not isinstance(seen, tuple):
                 entries[path] = Entry(seen) if seen else None
             elif S_ISDIR(seen[MODE]):
-                entries[path] = Entry(DIRECTORY, S_IMODE(seen[MODE]), seen[UID], seen[GID], seen[MTIME])
+                entries[path] = Entry(DIRECTORY, S_IMODE(seen[MODE]), seen[UID], seen[GID], _mtime(seen))
             else:
                 files.append((path, seen))
                 self.total += seen[SIZE]
@@ -131,7 +132,13 @@ class Reader:
         ref, size = result
         kind = SYMLINK if S_ISLNK(stat[MODE]) else FILE
         leader = self._scanner.link_leader(stat)
-        return Entry(kind, S_IMODE(stat[MODE]), stat[UID], stat[GID], stat[MTIME], size, ref, leader)
+        return Entry(kind, S_IMODE(stat[MODE]), stat[UID], stat[GID], _mtime(stat), size, ref, leader)
+
+
+def _mtime(stat: Stat) -> int:
+    """Some file systems hold times that the store's 64 bits do not, such as 1601 from a Windows archive."""
+    mtime = stat[MTIME]
+    return _EARLIEST if mtime < _EARLIEST else _LATEST if mtime > _LATEST else mtime
 
 
 def _batches(files: _Batch) -> Iterator[_Batch]:

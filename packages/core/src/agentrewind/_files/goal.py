@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from agentrewind._errors import RewindError
 from agentrewind._files import git
-from agentrewind._files.changes import differs
+from agentrewind._files.changes import captured, differs
 from agentrewind._files.snapshot import WORKSPACE, Snapshot
-from agentrewind._files.tree import Entry, Trees, is_directory, is_uncaptured, is_within, join
+from agentrewind._files.tree import Entry, Trees, is_directory, is_within, join
 from agentrewind._patterns import to_rules
 from agentrewind._sandbox.rules import Rules
 from agentrewind._text import clip, shown
@@ -64,11 +64,8 @@ class GoalBuilder:
 
     def keep_foreign(self, before: Snapshot, after: Snapshot) -> None:
         """Someone else turned `before` into `after`. Their version of each path wins."""
-        paths = [
-            change.path
-            for change in self._trees.diff(before.workspace, after.workspace)
-            if differs(change) and not is_uncaptured(change.old) and not is_uncaptured(change.new)
-        ]
+        diff = self._trees.diff(before.workspace, after.workspace)
+        paths = [change.path for change in captured(diff) if differs(change)]
         moved = set()
         for directory in filter(None, {git.directory_of(path) for path in paths}):
             if self._repository(before, directory).position() != self._repository(after, directory).position():

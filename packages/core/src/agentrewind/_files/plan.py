@@ -43,35 +43,47 @@ def make_plan(trees: Trees, plan: Plan, rules: Iterable[Rules]) -> Plan:
     """Fill in `plan`. A path is touched only if it is covered on both sides."""
     rules = [each for each in rules if each]
     staying: dict[bytes, bytes] = {}
+    displacing: list[Change] = []
+
+    def is_excluded(path: bytes, entry: Entry) -> bool:
+        return entry.kind == EXCLUDED or (bool(path) and any(r.match(path, is_directory(entry)) for r in rules))
 
     def leave(change: Change) -> bool:
-        path, *entries = change
-        reason = next((entry.kind for entry in entries if entry and is_uncaptured(entry)), None)
-        if not reason and path and any(r.match(path, is_directory(e)) for r in rules for e in entries if e):
-            reason = EXCLUDED
-        if reason and reason != EXCLUDED:
+        path, old, new = change
+        entries = [entry for entry in (old, new) if entry]
+        excluded = [is_excluded(path, entry) for entry in entries]
+        reason = next((entry.kind for entry in entries if is_uncaptured(entry)), EXCLUDED if any(excluded) else None)
+        if not reason:
+            return False
+        if not all(excluded):
+            if old and not is_uncaptured(old) and not is_directory(old) and excluded == [False, True]:
+                # A pattern for directories does not cover the file that took the place of one.
+                displacing.append(Change(path, old, None))
+                return True
             plan.left[path] = reason
-        if reason and change.old:
+        if old:
             staying.update(dict.fromkeys(ancestors(path), path))
-        return bool(reason)
+        return True
 
-    changes = []
-    for change in sorted(trees.diff(plan.present, plan.goal, leave), key=lambda change: change.path):
-        if change.path not in staying or is_directory(change.new):
-            changes.append(change)
-        elif change.new:
+    changes = list(trees.diff(plan.present, plan.goal, leave))
+    changes += displacing
+    for path, _, new in changes:
+        if path in staying and new and not is_directory(new):
             raise RewindError(
-                f"{shown(change.path)} must become a file again, but it holds {shown(staying[change.path])}, "
+                f"{shown(path)} must become a file again, but it holds {shown(staying[path])}, "
                 "which is not saved and would be lost. Move that away, then rewind again."
             )
-    return choose_writes(trees, plan, changes)
+    possible = (change for change in changes if change.path not in staying or change.new)
+    return _choose_writes(trees, plan, sorted(possible, key=lambda change: change.path))
 
 
-def choose_writes(trees: Trees, plan: Plan, changes: list[Change]) -> Plan:
+def _choose_writes(trees: Trees, plan: Plan, changes: list[Change]) -> Plan:
     """Drop the changes that need no work, and rebuild hard-link groups around the inodes that can stay."""
     changing = {change.path for change in changes}
-    holders: dict[tuple[object, ...], bytes] = {}
-    claimed: set[bytes] = set()
+    holders: dict[tuple[bytes, Entry | None], bytes] = {}
+    """For each inode of the goal, a path that has it."""
+    claims: dict[bytes, tuple[bytes, Entry | None]] = {}
+    """For an inode of the present, the one of the goal that it becomes."""
 
     def state(entry: Entry | None) -> Entry | None:
         if entry is None:
@@ -79,27 +91,26 @@ def choose_writes(trees: Trees, plan: Plan, changes: list[Change]) -> Plan:
         ref = b"" if entry.kind == DIRECTORY else entry.ref
         return entry._replace(link=None, ref=ref, mtime=0 if plan.fresh else entry.mtime)
 
-    for change in changes:
-        path, old, new = change
-        same = state(old) == state(new)
+    def stays(path: bytes, old: Entry | None, new: Entry | None) -> bool:
+        wanted = state(new)
         if new is None or new.kind == DIRECTORY:
-            if not same:
-                plan.changes.append(change)
-            continue
-        group = (new.link or path, state(new))
+            return state(old) == wanted
+        group = (new.link or path, wanted)
         if new.link and new.link not in changing and trees.lookup(plan.present, new.link) == new:
             holders.setdefault(group, new.link)
-        inode = old.link if old and old.link else path
-        if group in holders:
-            if not (same and old and old.link == new.link and inode in claimed):
-                plan.links[path] = holders[group]
-                plan.changes.append(change)
-            continue
-        holders[group] = path
-        if same and inode in changing and inode not in claimed:
-            claimed.add(inode)
-        else:
-            plan.changes.append(change)
+            claims.setdefault(new.link, group)
+        if old is None or state(old) != wanted:
+            return False
+        inode = old.link or path
+        if group not in holders and inode in changing and inode not in claims:
+            holders[group], claims[inode] = path, group
+        return claims.get(inode) == group
+
+    # Every inode that stays is known before any path is given a new one.
+    plan.changes = [change for change in changes if not stays(*change)]
+    for path, _, new in plan.changes:
+        if new and new.link and (holder := holders.setdefault((new.link, state(new)), path)) != path:
+            plan.links[path] = holder
     return plan
 
 

@@ -1,9 +1,9 @@
 """Carries out a plan, and takes back as much of it as was done."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from agentrewind._files.plan import Plan, choose_writes
+from agentrewind._files.plan import Plan
 from agentrewind._files.tree import SYMLINK, Change, Entry, Trees, is_directory
 from agentrewind._sandbox.write import Metadata, Writer
 from agentrewind._store import blobs
@@ -16,7 +16,7 @@ class Restore:
         self._done: dict[bytes, Entry | None] = {}
         self._unlocked: list[bytes] = []
 
-    def run(self, also_stamp: list[bytes] | None = None) -> None:
+    def run(self, also_stamp: Iterable[bytes] = ()) -> None:
         plan, lookup = self._plan, self._trees.lookup
         directories = plan.directories()
         with closing(Writer(plan.location)) as writer:
@@ -35,7 +35,7 @@ class Restore:
 
             changed = {path for path, _, new in plan.changes if is_directory(new)}
             removed = {path for path, _, new in plan.changes if not is_directory(new)}
-            for path in sorted({*changed, *directories, *(also_stamp or ())} - removed, reverse=True):
+            for path in sorted({*changed, *directories, *also_stamp} - removed, reverse=True):
                 # A directory that stays for what it holds is not in the goal.
                 entry = lookup(plan.goal, path) or lookup(plan.present, path)
                 if entry and is_directory(entry):
@@ -46,14 +46,24 @@ class Restore:
         """Writes nothing to the store, whose disk may be the reason for it."""
         plan, trees = self._plan, self._trees
         changes = [Change(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
-        back = _WayBack(plan.location, plan.present, plan.present, fresh=False)
+        changes = [change for change in changes if change.old or change.new]
+        back = _WayBack(plan.location, plan.present, plan.present, False, changes, self._links_back(changes))
         with closing(Writer(plan.location)) as writer:
             for path, now, _ in changes:
                 if is_directory(now):
                     with suppress(FileNotFoundError):
                         writer.unlock(path)
         back.absent = {path for path, now, _ in changes if not is_directory(now)}
-        Restore(trees, choose_writes(trees, back, changes)).run(also_stamp=self._unlocked)
+        Restore(trees, back).run(also_stamp=self._unlocked)
+
+    def _links_back(self, changes: list[Change]) -> dict[bytes, bytes]:
+        """A name of a hard-link group rejoins one that the restore did not reach, if there is any."""
+        linked = {path: entry.link for path, _, entry in changes if entry and entry.link}
+        holders: dict[bytes, bytes] = {}
+        for path, _, entry in self._trees.diff(None, self._plan.present) if linked else ():
+            if entry and entry.link and path not in self._done:
+                holders[entry.link] = path
+        return {path: holders[group] for path, group in linked.items() if holders.setdefault(group, path) != path}
 
     @contextmanager
     def _step(self, path: bytes, result: Entry | None) -> Iterator[None]:

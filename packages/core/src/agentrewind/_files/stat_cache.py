@@ -20,7 +20,8 @@ class Cached(NamedTuple):
 def save(db: sqlite3.Connection, key: bytes, cached: Cached) -> None:
     body = io.BytesIO()
     with zstandard.ZstdCompressor(level=1, write_checksum=True).stream_writer(body, closefd=False) as stream:
-        stream.write(msgpack.packb([cached.tree, cached.known, list(cached.skipped)]))
+        # A time beyond 64 bits becomes one that matches nothing, so that its file is read again.
+        stream.write(msgpack.packb([cached.tree, cached.known, list(cached.skipped)], default=lambda _: -1))
     db.execute("REPLACE INTO scans VALUES (?, ?, ?)", (key, cached.tree.ref, body.getvalue()))
 
 
