@@ -3,7 +3,10 @@
 from agentrewind._config import ConfigSource, load_config
 from agentrewind._recovery.context import Change, Context, Message, ToolCall
 from agentrewind._recovery.recovery import Recovery, Verdict
+from agentrewind._recovery.saved import saved_run
 from agentrewind._recovery.tools import tool_schemas
+from agentrewind._sandbox.shell import run_command
+from agentrewind._text import clip, printable
 
 __all__ = [
     "Change",
@@ -13,6 +16,10 @@ __all__ = [
     "Recovery",
     "ToolCall",
     "Verdict",
+    "clip",
     "load_config",
+    "printable",
+    "run_command",
+    "saved_run",
     "tool_schemas",
 ]

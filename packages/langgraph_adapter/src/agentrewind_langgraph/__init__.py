@@ -1,0 +1,20 @@
+"""AgentRewind for LangGraph, LangChain agents and deepagents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentrewind_langgraph._graph import rewindable
+    from agentrewind_langgraph._middleware import RewindMiddleware
+    from agentrewind_langgraph._tools import rewind_tools
+
+__all__ = ["RewindMiddleware", "rewind_tools", "rewindable"]
+
+# Loaded on first use: every `agentrewind` command imports this package to find its plugin.
+_LAZY = {"RewindMiddleware": "_middleware", "rewind_tools": "_tools", "rewindable": "_graph"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,7 +1,7 @@
 """One turn of an agent, as an adapter drives it. docs/adapters.md gives the order of the calls."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -30,6 +30,12 @@ class Verdict:
     """Only `continue` calls the model again. `finished` is an end with no checks to judge it."""
     message: str | None = None
     """A note to add to the context."""
+    run: str = ""
+
+    @property
+    def event(self) -> dict[str, Any]:
+        """For whoever watches the harness, when the run ends."""
+        return {"type": "agentrewind.end", "run": self.run, "status": self.status, "message": self.message}
 
 
 class Recovery:
@@ -44,6 +50,7 @@ class Recovery:
         store: PathName | None = None,
         config: "ConfigSource | None" = None,
         protected: Iterable[PathName] = (),
+        details: Mapping[str, Any] | None = None,
     ) -> None:
         self._run = LiveRun(name, workspace, store, config, harness, protected)
         self._lock = threading.RLock()
@@ -58,7 +65,7 @@ class Recovery:
             self._crashed = "live" in self._notes
             self._apply_queued()
             with self._warning("The store could not be written"):
-                self._run.note(live=True, status=None)
+                self._run.note(live=True, status=None, details=details)
         except BaseException:
             self._run.close()
             raise
@@ -74,6 +81,18 @@ class Recovery:
         """Whether the next `step` will replace the context. Tools that have not started need not run."""
         with self._lock:
             return self._due("follow") is not None
+
+    @property
+    def rewind_asked(self) -> bool:
+        """Whether the next `step` has a rewind to apply, the model's or a person's."""
+        with self._lock:
+            waiting = not self._new_conversation and queue.waiting(self._run)
+            return bool(self._due("request") or self._due("follow") or waiting)
+
+    @property
+    def marked(self) -> str | None:
+        """The last `mark` that the environment passed through."""
+        return self._notes.get("mark")
 
     def begin(self, token: str | None, transcript: Sequence[Message], *, travelling: bool = False) -> None:
         """Say where the harness's context stands. `travelling` means that its user picked that point."""
@@ -199,7 +218,7 @@ class Recovery:
         """Call when the agent ends. Unless `by_model`, the harness stopped it, as at a call limit."""
         with self._lock:
             run = self._run
-            if by_model and (self._due("request") or self._due("follow") or queue.waiting(run)):
+            if by_model and self.rewind_asked:
                 return Verdict("continue")
             progress = None
             if by_model and run.config.checks:
@@ -220,7 +239,7 @@ class Recovery:
             with self._warning("The store could not be written"):
                 run.note(status=verdict.status, streak=None, task=len(run.history.checkpoints))
             emit("end", run.name, status=verdict.status, message=verdict.message)
-            return verdict
+            return replace(verdict, run=run.name)
 
     def close(self, *, cut: bool = False) -> None:
         """End the turn. `cut` says that a tool was stopped, or raised, before it gave its result."""

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, NamedTuple
@@ -11,6 +12,7 @@ from typing import IO, NamedTuple
 _KEPT = 8_000
 """Bytes kept from each end of the output."""
 _SECONDS_FOR_LAST_OUTPUT = 0.2
+_SECONDS_BETWEEN_LOOKS = 0.05
 
 
 class Finished(NamedTuple):
@@ -39,8 +41,14 @@ class _Output:
         return (head + gap + tail).decode(errors="replace")
 
 
-def run_command(command: str, directory: str, timeout: float, env: Mapping[str, str] | None = None) -> Finished:
-    """What the command leaves running in the background goes on, unless it runs out of time."""
+def run_command(
+    command: str,
+    directory: str,
+    timeout: float,
+    env: Mapping[str, str] | None = None,
+    stop: threading.Event | None = None,
+) -> Finished:
+    """What the command leaves running in the background goes on, unless it runs out of time or is stopped."""
     try:
         process = subprocess.Popen(
             ["bash", "-c", command],
@@ -58,9 +66,11 @@ def run_command(command: str, directory: str, timeout: float, env: Mapping[str, 
     reader = threading.Thread(target=output.drain, args=[process.stdout], daemon=True)
     reader.start()
     try:
-        exit_code = process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        exit_code = None
+        deadline = time.monotonic() + timeout
+        while process.returncode is None and time.monotonic() < deadline and not (stop and stop.is_set()):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_BETWEEN_LOOKS)
+        exit_code = process.returncode
     finally:
         if process.returncode is None:
             with suppress(ProcessLookupError):

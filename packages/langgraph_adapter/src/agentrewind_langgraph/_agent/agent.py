@@ -1,0 +1,119 @@
+"""The coding agent behind `agentrewind run`: a model, a shell and the middleware."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import openai
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_openai import ChatOpenAI
+from pydantic import SecretStr
+
+from agentrewind import RewindError, plugins
+from agentrewind.adapter import clip, run_command
+from agentrewind_langgraph._agent.display import Display, say
+from agentrewind_langgraph._agent.job import HARNESS, KEY_VARIABLE, Job
+from agentrewind_langgraph._middleware import RewindMiddleware
+from agentrewind_langgraph._settings import Settings
+
+_COMMAND_SECONDS, _LONGEST_COMMAND_SECONDS = 120, 3_600
+_MODEL_SECONDS = 600
+_PROMPT = (
+    "You are a careful software engineer working in a repository. Use the shell to read, change and test it. "
+    "A checkpoint of the files and of this conversation is saved before each of your turns. If you destroy "
+    "something, or find that an early choice was wrong, use list_checkpoints and rewind instead of piling up "
+    "repairs. When the task is done and verified, reply with a short summary and no tool call."
+)
+
+
+class _JobSettings(Settings):
+    harness = HARNESS
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.workspace, job.config, job.store, ())
+        self.from_store, self._name = job.resuming, job.name
+        self.details = {"model": job.model, "base_url": job.base_url}
+
+    def name(self, workspace: str, thread: Any, namespace: Sequence[str]) -> str:
+        return self._name
+
+
+def work(job: Job) -> str:
+    """Runs the agent to its end, and returns the run's status."""
+    stop, display = threading.Event(), Display(job)
+    recovery = RewindMiddleware(job.workspace, job.config)
+    recovery._settings = _JobSettings(job)
+    model = ChatOpenAI(
+        model=job.model,
+        base_url=job.base_url,
+        api_key=SecretStr(job.key or "none"),
+        timeout=_MODEL_SECONDS,
+        use_responses_api=False,
+    )
+    middleware: list[Any] = [recovery, ModelCallLimitMiddleware(run_limit=job.max_steps)]
+    agent = create_agent(model, [_shell(job.workspace, stop)], system_prompt=_PROMPT, middleware=middleware)
+    task: Any = {"messages": [("user", job.task)] if job.task else []}
+
+    say(f"Run {job.name} in {job.workspace}, with {job.model} at {job.base_url}.")
+    say("The agent's commands run on this machine, with your rights. A rewind restores only the workspace.")
+    plugins.register(display)
+    try:
+        with _stopping(stop):
+            # One command at a time, in the order asked for. `max_steps` is the only limit.
+            for update in agent.stream(task, {"max_concurrency": 1, "recursion_limit": 10**9}, stream_mode="updates"):
+                display.show(update)
+    except openai.OpenAIError as error:
+        raise RewindError(f"{_cause(job, error)} To go on: {job.resume_command}") from error
+    except KeyboardInterrupt:
+        say(f"\nStopped. To go on: {job.resume_command}")
+        raise
+    finally:
+        plugins.unregister(display)
+    return display.status
+
+
+def _shell(workspace: str, stop: threading.Event) -> BaseTool:
+    environment = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+
+    def shell(command: str, timeout: int = _COMMAND_SECONDS) -> str:
+        """Run a bash command in the repository. Each starts afresh in its top directory. `timeout` is in seconds."""
+        seconds = min(max(timeout, 1), _LONGEST_COMMAND_SECONDS)
+        exit_code, output = run_command(command, workspace, seconds, environment, stop)
+        if stop.is_set():
+            raise KeyboardInterrupt
+        if exit_code != 0:
+            ending = f"Stopped after {seconds} s." if exit_code is None else f"Exit code {exit_code}."
+            raise ToolException(f"{output.rstrip()}\n{ending}".lstrip())
+        return output or "(no output)"
+
+    return StructuredTool.from_function(shell, handle_tool_error=True)
+
+
+@contextmanager
+def _stopping(stop: threading.Event) -> Iterator[None]:
+    """A command runs in another thread and process group, where Ctrl-C does not reach it."""
+
+    def handle(*_: object) -> None:
+        stop.set()
+        raise KeyboardInterrupt
+
+    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _cause(job: Job, error: openai.OpenAIError) -> str:
+    if isinstance(error, openai.APIConnectionError):
+        return f"Cannot reach the model at {job.base_url} ({clip(str(error.__cause__ or error), 120)})."
+    if isinstance(error, openai.AuthenticationError):
+        state = "was refused" if job.key else "is not set, and a key is needed"
+        return f"{KEY_VARIABLE} {state} at {job.base_url}."
+    return f"The model {job.model} at {job.base_url} failed: {clip(str(error), 300)}"

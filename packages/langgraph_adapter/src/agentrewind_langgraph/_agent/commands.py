@@ -1,0 +1,63 @@
+"""The options of `run` and `demo`. LangChain is slow to import, so it waits until they have been checked."""
+
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentrewind import RewindError
+
+if TYPE_CHECKING:
+    from agentrewind_langgraph._agent.job import Job
+
+
+def run(
+    task: Annotated[str | None, typer.Argument(help="What to do. With --resume, a further message.")] = None,
+    workspace: Annotated[Path | None, typer.Option(help="The repository. Default: the present directory.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model's name at the endpoint.")] = None,
+    base_url: Annotated[
+        str | None, typer.Option(help="An OpenAI-compatible endpoint. Default: OPENAI_BASE_URL, else OpenAI.")
+    ] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(help="A command that must pass before the agent may finish. Repeatable.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="A YAML config.")] = None,
+    name: Annotated[str | None, typer.Option(help="A name for the new run.")] = None,
+    resume: Annotated[str | None, typer.Option(metavar="RUN", help="Continue this run.")] = None,
+    max_steps: Annotated[int, typer.Option(min=1, help="Stop after this many model calls.")] = 500,
+    store: Annotated[Path | None, typer.Option(help="Default: AGENTREWIND_STORE, else your data directory.")] = None,
+) -> None:
+    """Run a coding agent that can rewind. Its commands run on this machine, with your rights."""
+    from agentrewind_langgraph._agent.job import Job
+
+    if resume is None:
+        directory = os.path.realpath(os.path.expanduser(workspace or "."))
+        made_up = re.sub(r"[^\w.]+", "-", os.path.basename(directory))[:40].strip("-")
+        job = Job.new(name or f"{made_up or 'run'}-{uuid.uuid4().hex[:6]}", directory, task, store)
+    elif name:
+        raise RewindError("--name is for a new run, so it cannot go with --resume.")
+    else:
+        job = Job.resumed(resume, workspace, task, store)
+    job.configure(config, check or [])
+    job.choose_model(model, base_url)
+    job.max_steps = max_steps
+    _finish(job)
+
+
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the directory and its run, to look around.")] = False,
+) -> None:
+    """Watch an agent destroy files and rewind, in a temporary directory. The model is scripted and needs no key."""
+    from agentrewind_langgraph._agent.demo import show
+
+    show(keep)
+
+
+def _finish(job: "Job") -> None:
+    from agentrewind_langgraph._agent.agent import work
+
+    if work(job) not in ("finished", "passed"):
+        raise typer.Exit(1)

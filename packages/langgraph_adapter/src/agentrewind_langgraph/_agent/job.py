@@ -1,0 +1,78 @@
+"""What `agentrewind run` is asked to do, from its options and from a run that it resumes."""
+
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from agentrewind import RewindConfig, RewindError
+from agentrewind.adapter import load_config, saved_run
+
+HARNESS = "agentrewind run"
+KEY_VARIABLE = "OPENAI_API_KEY"
+_OPENAI = "https://api.openai.com/v1"
+
+
+@dataclass
+class Job:
+    name: str
+    workspace: str
+    task: str | None
+    store: Path | None
+    resuming: bool = False
+    config: RewindConfig = field(default_factory=RewindConfig)
+    model: str = ""
+    base_url: str = ""
+    key: str = ""
+    max_steps: int = 500
+
+    @classmethod
+    def new(cls, name: str, workspace: str, task: str | None, store: Path | None) -> Self:
+        if not (task and task.strip()):
+            raise RewindError('Give a task, as in `agentrewind run "Fix the tests" --model NAME`, or pass --resume.')
+        if saved_run(name, store):
+            raise RewindError(f"There is already a run called {name}. Pass --resume, or choose another name.")
+        return cls(name, workspace, task, store)
+
+    @classmethod
+    def resumed(cls, name: str, workspace: Path | None, task: str | None, store: Path | None) -> Self:
+        if not (saved := saved_run(name, store)):
+            raise RewindError(f"There is no run called {name}. `agentrewind runs` lists them.")
+        if saved.harness != HARNESS:
+            raise RewindError(f"The run {name} was not made by `{HARNESS}`. Resume it from the program that made it.")
+        if saved.status in ("finished", "passed") and not (task and task.strip()):
+            raise RewindError(f"The run {name} has finished. Give it a further task, or rewind it first.")
+        details = saved.details
+        directory = os.fspath(workspace or saved.workspace)
+        return cls(name, directory, task, store, True, saved.config, details["model"], details["base_url"])
+
+    @property
+    def resume_command(self) -> str:
+        store = ["--store", str(self.store)] if self.store else []
+        return shlex.join(["agentrewind", "run", "--resume", self.name, *store])
+
+    def configure(self, path: Path | None, checks: list[str]) -> None:
+        values = (load_config(path) if path else self.config).model_dump(mode="json", exclude_defaults=True)
+        known = values.get("checks", [])
+        added = [check for check in dict.fromkeys(checks) if all(each["run"] != check for each in known)]
+        self.config = load_config(values | {"checks": [*known, *added]})
+
+    def choose_model(self, model: str | None, base_url: str | None) -> None:
+        self.model = model or self.model
+        self.base_url = base_url or self.base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI
+        self.key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not self.model:
+            raise RewindError("Name the model with --model.")
+        try:
+            address = urlsplit(self.base_url)
+            valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise RewindError(f"{self.base_url!r} is not an endpoint. Write it like http://localhost:8000/v1.")
+        if not self.key and self.base_url.rstrip("/") == _OPENAI:
+            raise RewindError(f"{KEY_VARIABLE} is not set. Set it, or pass --base-url for a server that needs no key.")
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise RewindError(f"{KEY_VARIABLE} holds a character that no key has. Copy it again.")

@@ -1,0 +1,132 @@
+"""Recovery for `create_agent` and deepagents."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
+from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from agentrewind.adapter import ConfigSource, ToolCall
+from agentrewind_langgraph._agent_turn import AgentTurn
+from agentrewind_langgraph._internals import Loop
+from agentrewind_langgraph._settings import PathName, Settings, Workspace
+from agentrewind_langgraph._tools import rewind_tools, tool_host
+
+type _Request = ModelRequest[Any]
+type _Response = ModelResponse[Any]
+type _ToolResult = ToolMessage | Command[Any]
+
+_SKIPPED = "[AgentRewind] Skipped, because the run was rewound."
+
+
+class RewindState(AgentState[Any]):
+    rewind_token: NotRequired[Annotated[str | None, PrivateStateAttr]]
+    rewind_status: NotRequired[Annotated[str | None, OmitFromInput]]
+
+
+class RewindMiddleware(AgentMiddleware[RewindState, Any]):
+    """Checkpoints the state and the workspace before each model call, and adds the two tools. List it first.
+
+    `workspace` is a directory, or a function from the thread id to one. `carry` names state keys that only go
+    forward, such as your own count of spending.
+    """
+
+    state_schema = RewindState
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        config: ConfigSource | None = None,
+        *,
+        store: PathName | None = None,
+        carry: Collection[str] = (),
+    ) -> None:
+        self._settings = Settings(workspace, config, store, carry)
+        self._turns: dict[int, AgentTurn] = {}
+        self._lock = threading.Lock()
+        self.tools = rewind_tools(self._settings.config)
+
+    def before_model(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return self._turn().before_model(state)
+
+    async def abefore_model(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await asyncio.to_thread(self._turn().before_model, state)
+
+    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
+        turn = self._turn()
+        messages = turn.request(request.state, request.messages)
+        return _noted(turn, None if messages is None else handler(request.override(messages=messages)))
+
+    async def awrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
+    ) -> _Response:
+        turn = self._turn()
+        messages = await asyncio.to_thread(turn.request, request.state, request.messages)
+        return _noted(turn, None if messages is None else await handler(request.override(messages=messages)))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
+    ) -> _ToolResult:
+        turn, call = self._turn(), _call(request)
+        if not turn.before_tool(request.state, call):
+            return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
+        with _hosting(turn):
+            return handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
+    ) -> _ToolResult:
+        turn, call = self._turn(), _call(request)
+        if not await asyncio.to_thread(turn.before_tool, request.state, call):
+            return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
+        with _hosting(turn):
+            return await handler(request)
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return self._turn().after_agent(state)
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await asyncio.to_thread(self._turn().after_agent, state)
+
+    def _turn(self) -> AgentTurn:
+        loop = Loop()
+        with self._lock:
+            if loop.identity not in self._turns:
+                self._turns[loop.identity] = AgentTurn(self._settings, loop)
+                loop.at_exit(lambda: self._turns.pop(loop.identity).close())
+            return self._turns[loop.identity]
+
+
+def _noted(turn: AgentTurn, response: _Response | None) -> _Response:
+    """A skipped call ends the loop, and `after_agent` leads back to the step boundary."""
+    response = response or ModelResponse([AIMessage(_SKIPPED)])
+    wants_tools = any(isinstance(message, AIMessage) and message.tool_calls for message in response.result)
+    turn.by_model = not wants_tools or response.structured_response is not None
+    return response
+
+
+def _call(request: ToolCallRequest) -> ToolCall:
+    return ToolCall(request.tool_call["id"] or "", request.tool_call["name"], request.tool_call["args"])
+
+
+@contextmanager
+def _hosting(turn: AgentTurn) -> Iterator[None]:
+    outer = tool_host.set(turn)
+    try:
+        yield
+    except BaseException as error:
+        # An interrupt is a pause that the tool chose.
+        turn.cut |= not isinstance(error, GraphBubbleUp)
+        raise
+    finally:
+        tool_host.reset(outer)
