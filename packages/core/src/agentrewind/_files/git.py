@@ -15,6 +15,7 @@ from agentrewind._text import shown
 
 _SHARED = (b"refs", b"logs/refs", b"packed-refs", b"reftable", b"shallow", b"worktrees")
 _PER_WORKTREE_REFS = (b"refs/bisect", b"refs/rewritten", b"refs/worktree")
+_BARE = re.compile(rb"^\s*bare\s*=\s*(true|yes|on|1)\b", re.MULTILINE | re.IGNORECASE)
 _DERIVED = re.compile(rb"info/(packs|commit-graph)|pack/multi-pack-index")
 
 
@@ -48,7 +49,7 @@ def split_worktree(private: bytes) -> tuple[bytes, bytes]:
 def worktree_rules(own: bytes) -> list[Rule]:
     """Capture the worktree's own state, the branches, and who has which checked out."""
     wanted = (
-        r"HEAD|packed-refs|refs|refs/heads(/.*)?|reftable(/tables\.list)?|worktrees(/[^/]+(/HEAD)?)?|"
+        r"HEAD|config(\.worktree)?|packed-refs|refs|refs/heads(/.*)?|reftable(/tables\.list)?|worktrees(/[^/]+(/HEAD)?)?|"
         rf"{re.escape(os.fsdecode(own))}/.*"
     )
     return [[".", True, False], [rf"\A({wanted})\Z", False, False]]
@@ -71,8 +72,18 @@ class Repository:
             return None
         return b"".join(blobs.read(self.trees.objects, entry.ref)).rstrip(b"\r\n")
 
+    def exists(self) -> bool:
+        return is_directory(self.entry(b"objects")) and self.entry(b"HEAD") is not None
+
+    def is_bare(self) -> bool:
+        """If so, its HEAD names a branch that nobody has checked out."""
+        return any(_BARE.search(self.text(name) or b"") for name in (b"config", b"config.worktree"))
+
     def branch(self, private: bytes | None = None) -> bytes | None:
-        head = self.text(join(self.own if private is None else private, b"HEAD")) or b""
+        private = self.own if private is None else private
+        if not private and self.is_bare():
+            return None
+        head = self.text(join(private, b"HEAD")) or b""
         return head.removeprefix(b"ref: ") if head.startswith(b"ref: refs/heads/") else None
 
     def commit(self, branch: bytes) -> bytes | None:
@@ -142,6 +153,8 @@ def with_own_branches(goal: Repository, present: Repository, wanted: Repository,
     taken = goal.branches_of_others()
     for branch in sorted(filter(None, {wanted.branch(), present.branch()})):
         commit, name = wanted.commit(branch), shown(branch.removeprefix(b"refs/heads/"))
+        if goal.commit(branch) == commit and branch == present.branch():
+            continue
         if branch in taken or (commit and goal.blocks(branch)):
             if commit and branch == wanted.branch():
                 goal = goal.write(join(goal.own, b"HEAD"), commit, head)

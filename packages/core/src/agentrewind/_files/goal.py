@@ -1,19 +1,24 @@
 """Works out the state to restore: the target, plus whatever must survive the rewind."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from agentrewind._errors import RewindError
 from agentrewind._files import git
 from agentrewind._files.changes import captured, differs
 from agentrewind._files.snapshot import WORKSPACE, Snapshot
-from agentrewind._files.tree import Entry, Trees, is_directory, is_within, join
+from agentrewind._files.tree import Entry, Trees, ancestors, is_directory, is_within, join
 from agentrewind._patterns import to_rules
 from agentrewind._sandbox.rules import Rules
 from agentrewind._text import clip, shown
 
 MAX_KEEP = 200
+
+# Of the surrogates, only those that stand for undecodable bytes can be in a name.
+_NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 @dataclass
@@ -32,21 +37,27 @@ def normalize_keep(workspace: str, keep: Sequence[str | os.PathLike[str]]) -> li
         keep = [keep]
     if len(keep) > MAX_KEEP:
         raise RewindError(f"`keep` takes at most {MAX_KEEP} items. Name directories or patterns instead.")
-    items = []
-    for given in [os.fspath(item) for item in keep]:
-        if not given.strip() or "\0" in given or len(given) > 4096:
-            raise RewindError(f"{clip(given, 80)!r} in `keep` is not a path. Name a file, directory or pattern.")
-        path = os.path.normpath(os.path.join(workspace, given))
-        if os.path.commonpath([workspace, path]) != workspace:
-            # The workspace may have been named through a symlink.
-            path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        if os.path.commonpath([workspace, path]) != workspace or given.startswith("~/"):
-            raise RewindError(
-                f"{shown(given)} in `keep` is outside the workspace {shown(workspace)}. "
-                "A rewind changes nothing there, so leave it out."
-            )
-        items.append(os.path.relpath(path, workspace))
-    return items
+    return [_relative(workspace, os.fspath(item)) for item in keep]
+
+
+def _relative(workspace: str, given: str) -> str:
+    if not given.strip() or _NOT_IN_A_PATH.search(given) or len(given) > 4096:
+        raise RewindError(f"{clip(given, 80)!r} in `keep` is not a path. Name a file, directory or pattern.")
+    # Symlinks on the way are followed. One at the end is itself what to keep, unless it names the workspace.
+    directory, name = os.path.split(os.path.join(workspace, given).rstrip("/") or "/")
+    path = os.path.normpath(os.path.join(os.path.realpath(directory), name))
+    if not Path(path).is_relative_to(workspace):
+        path = os.path.realpath(path)
+    if not Path(path).is_relative_to(workspace) or given.startswith("~/"):
+        raise RewindError(
+            f"{shown(given)} in `keep` is outside the workspace {shown(workspace)}. "
+            "A rewind changes nothing there, so leave it out."
+        )
+    if (item := os.path.relpath(path, workspace)) == ".":
+        return item
+    # Slashes mean something to a pattern: one at the end asks for directories, and any other anchors it.
+    anchor = "./" if "/" in given.rstrip("/") and "/" not in item else ""
+    return anchor + item + ("/" if given.endswith("/") else "")
 
 
 class GoalBuilder:
@@ -61,13 +72,14 @@ class GoalBuilder:
         """Git directories that hold something kept."""
         self._positions: dict[bytes, Snapshot] = {}
         """For a git directory, where its HEAD and branch come from, if not from the target."""
+        self._is_git: dict[bytes, bool] = {}
 
     def keep_foreign(self, before: Snapshot, after: Snapshot) -> None:
         """Someone else turned `before` into `after`. Their version of each path wins."""
         diff = self._trees.diff(before.workspace, after.workspace)
         paths = [change.path for change in captured(diff) if differs(change)]
         moved = set()
-        for directory in filter(None, {git.directory_of(path) for path in paths}):
+        for directory in filter(None, set(map(self._git_directory, paths))):
             if self._repository(before, directory).position() != self._repository(after, directory).position():
                 moved.add(directory)
                 self._positions[directory] = after
@@ -79,36 +91,47 @@ class GoalBuilder:
             self._goal.foreign.append(b".git")
         self._tree = self._trees.graft(self._tree, after.workspace, paths, deep=False)
         self._tree = self._trees.graft(self._tree, after.workspace, moved)
-        self._mixed.update(filter(None, map(git.directory_of, paths)))
+        self._mixed.update(filter(None, map(self._git_directory, paths)))
         self._goal.foreign += [path for path in paths if not is_directory(self._trees.lookup(after.workspace, path))]
 
     def keep(self, item: str) -> None:
         """A path that exists on either side is taken literally, and anything else as a gitignore pattern."""
-        present, path = self._present.workspace, b"" if item == "." else os.fsencode(item)
+        present, path = self._present.workspace, b"" if item == "." else os.fsencode(os.path.normpath(item))
         if self._trees.lookup(present, path) or self._trees.lookup(self._tree, path):
             paths = [path]
         else:
-            paths = self._matching(item)
-        if not paths:
-            self._goal.unmatched.append(item)
+            pattern = item[1:] if item.startswith("./") else item
+            paths = self._matching(pattern, self._tree)
+            if not paths and not self._matching(pattern, None):
+                self._goal.unmatched.append(item)
         self._goal.kept += paths
         self._tree = self._trees.graft(self._tree, present, paths)
-        self._mixed.update(filter(None, map(git.directory_of, paths)))
+        self._mixed.update(filter(None, map(self._git_directory, paths)))
         for path in paths:
-            directory = git.directory_of(path or b".git")
+            directory = self._git_directory(path or b".git")
             if directory and (path in (b"", directory) or is_within(path, directory + b"/refs")):
                 self._positions[directory] = self._present
 
     def finish(self) -> Goal:
-        changes = self._trees.diff(self._present.workspace, self._tree, lambda c: b"/.git/" in b"/" + c.path)
-        for directory in sorted(c.path for c in changes if git.directory_of(c.path)):
+        changes = self._trees.diff(self._present.workspace, self._tree, lambda change: not is_directory(change.old))
+        for directory in sorted(c.path for c in changes if self._git_directory(c.path) == c.path):
             self._respect_repository(directory)
         trees = {WORKSPACE: self._tree}
         if self._target.worktree:
             trees[git.split_worktree(self._target.worktree)[0]] = self._linked_goal()
         return replace(self._goal, snapshot=replace(self._target, trees=trees))
 
-    def _matching(self, pattern: str) -> list[bytes]:
+    def _git_directory(self, path: bytes) -> bytes | None:
+        """The nearest that holds the path. That of a submodule or a bare repository is not called `.git`."""
+        for each in filter(None, (path, *ancestors(path))):
+            if each not in self._is_git:
+                self._is_git[each] = os.path.basename(each) == b".git" or self._repository(self._present, each).exists()
+            if self._is_git[each]:
+                return each
+        return None
+
+    def _matching(self, pattern: str, other: Entry | None) -> list[bytes]:
+        """Among the paths in which the present differs from `other`."""
         try:
             rules = Rules(to_rules([pattern]))
         except ValueError as error:
@@ -120,7 +143,7 @@ class GoalBuilder:
                 found.append(path)
             return matched
 
-        for _ in self._trees.diff(self._present.workspace, self._tree, lambda change: take(*change)):
+        for _ in self._trees.diff(self._present.workspace, other, lambda change: take(*change)):
             pass
         return found
 

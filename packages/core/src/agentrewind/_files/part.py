@@ -67,11 +67,6 @@ class Files:
     def uncaptured(self) -> list[str]:
         return [f"{shown(path)} ({reason})" for path, reason in self._roots[WORKSPACE].uncaptured().items()]
 
-    def scan_reason(self) -> str | None:
-        """Why changes are found by stat, if they are."""
-        scanner = self._roots[WORKSPACE].scanner
-        return None if scanner.journalled else scanner.fallback
-
     def changed(self, old: Ref, new: Ref) -> tuple[list[str], dict[str, list[str]]]:
         """The names of what differs, and short digests of each edited file before and after."""
         if old == new:

@@ -14,7 +14,8 @@ class Restore:
         self._trees = trees
         self._plan = plan
         self._done: dict[bytes, Entry | None] = {}
-        self._unlocked: list[bytes] = []
+        self._disturbed: list[bytes] = []
+        """Directories whose metadata may have changed, even if the step failed."""
 
     def run(self, also_stamp: Iterable[bytes] = ()) -> None:
         plan, lookup = self._plan, self._trees.lookup
@@ -22,7 +23,7 @@ class Restore:
         with closing(Writer(plan.location)) as writer:
             for path in directories:
                 if is_directory(lookup(plan.present, path)):
-                    self._unlocked.append(path)
+                    self._disturbed.append(path)
                     writer.unlock(path)
             for path, old, new in reversed(plan.changes):
                 if old and (new is None or is_directory(old) != is_directory(new)):
@@ -39,6 +40,7 @@ class Restore:
                 # A directory that stays for what it holds is not in the goal.
                 entry = lookup(plan.goal, path) or lookup(plan.present, path)
                 if entry and is_directory(entry):
+                    self._disturbed.append(path)
                     with self._step(path, entry):
                         writer.set_directory(path, self._metadata(entry))
 
@@ -54,7 +56,7 @@ class Restore:
                     with suppress(FileNotFoundError):
                         writer.unlock(path)
         back.absent = {path for path, now, _ in changes if not is_directory(now)}
-        Restore(trees, back).run(also_stamp=self._unlocked)
+        Restore(trees, back).run(also_stamp=self._disturbed)
 
     def _links_back(self, changes: list[Change]) -> dict[bytes, bytes]:
         """A name of a hard-link group rejoins one that the restore did not reach, if there is any."""
@@ -80,10 +82,10 @@ class Restore:
             raise
 
     def _create(self, writer: Writer, path: bytes, entry: Entry) -> None:
+        if path in self._plan.links and writer.link(path, self._plan.links[path]):
+            return
         if is_directory(entry):
             writer.make_directory(path)
-        elif path in self._plan.links:
-            writer.link(path, self._plan.links[path])
         elif entry.kind == SYMLINK:
             writer.write_symlink(path, self._trees.objects.get(entry.ref), self._metadata(entry))
         else:

@@ -6,6 +6,7 @@ small nodes however large the directory is. Equal directories always have equal 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 from zlib import crc32
 
@@ -139,18 +140,22 @@ class Trees:
     def graft(
         self, onto: Entry | None, source: Entry | None, paths: Iterable[bytes], *, deep: bool = True
     ) -> Entry | None:
-        """Give paths the state that they have in `source`. Unless `deep`, a directory keeps its entries."""
+        """Give paths the state that they have in `source`. Unless `deep`, a directory keeps its entries.
+
+        What `onto` did not capture stays so: as a directory, it would claim that all its other entries are absent.
+        """
         edits: dict[bytes, Entry | None] = {}
-        checked: set[bytes] = set()
+        before = cache(partial(self.lookup, onto))
         for path in paths:
+            if is_uncaptured(self.lookup(onto, path)) or any(is_uncaptured(before(above)) for above in ancestors(path)):
+                continue
             entry = self.lookup(source, path)
             edits[path] = entry._replace(ref=b"") if entry and is_directory(entry) and not deep else entry
             for above in ancestors(path) if entry else ():
-                if above in checked:
+                if above in edits or is_directory(before(above)):
                     break
-                checked.add(above)
-                if not is_directory(self.lookup(onto, above)) and (directory := self.lookup(source, above)):
-                    edits.setdefault(above, directory._replace(ref=b""))
+                if directory := self.lookup(source, above):
+                    edits[above] = directory._replace(ref=b"")
         return self.apply(onto, edits) if edits else onto
 
     def diff(

@@ -33,7 +33,7 @@ LOCAL_FILE_SYSTEMS = {
 
 
 class Unavailable(Exception):
-    """The journal cannot be trusted here. The message says why."""
+    """The journal cannot be trusted here. Changes are found by stat instead."""
 
 
 @dataclass
@@ -64,10 +64,14 @@ class Journal:
     def require_local(self, location: bytes, device: int) -> None:
         if device not in self._local_devices:
             statfs = (ctypes.c_ulong * 32)()
-            if self._libc.statfs(location, statfs) == 0:
-                if statfs[0] & 0xFFFFFFFF not in LOCAL_FILE_SYSTEMS:
-                    raise Unavailable("the file system may change without an event")
-                self._local_devices.add(device)
+            if self._libc.statfs(location, statfs) != 0:
+                # Gone or shut since it was seen. Watching it fails too, and says which.
+                if ctypes.get_errno() in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
+                    return
+                raise Unavailable("the type of the file system is unknown")
+            if statfs[0] & 0xFFFFFFFF not in LOCAL_FILE_SYSTEMS:
+                raise Unavailable("the file system may change without an event")
+            self._local_devices.add(device)
 
     def watch(self, path: bytes, location: bytes) -> None:
         """Call before listing the directory, so that no change falls between the two."""

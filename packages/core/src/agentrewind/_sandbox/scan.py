@@ -4,6 +4,8 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
+from math import inf
 from stat import S_ISBLK, S_ISDIR, S_ISFIFO, S_ISLNK, S_ISREG, S_ISSOCK
 
 from agentrewind._sandbox.journal import Journal, Touched, Unavailable
@@ -51,11 +53,11 @@ class Scanner:
         self.root = root
         self.known: dict[bytes, dict[bytes, Seen]] = {}
         """What each directory held at the last look."""
-        self.fallback = "the journal is turned off"
-        """Why changes are found by stat, when they are."""
         self._rules = rules
         self._max_files, self._max_bytes = max_files, max_bytes
         self.files = self._bytes = 0
+        self._slack: tuple[float, float] = (0, 0)
+        """By how many files and bytes the totals may pass the limits for now."""
         self._root_stat: Stat | None = None
         self._linked: dict[tuple[int, int], tuple[bytes, ...]] = {}
         self._changes: dict[bytes, Seen | None] = {}
@@ -65,14 +67,8 @@ class Scanner:
         self._written: set[bytes] = set()
         self._journal: Journal | None = None
         if journal:
-            try:
+            with suppress(Unavailable):
                 self._journal = Journal()
-            except Unavailable as reason:
-                self.fallback = str(reason)
-
-    @property
-    def journalled(self) -> bool:
-        return self._journal is not None
 
     def close(self) -> None:
         journal, self._journal = self._journal, None
@@ -89,7 +85,7 @@ class Scanner:
     def scan(self, *, full: bool = False, only: Iterable[bytes] | None = None) -> dict[bytes, Seen | None]:
         """Map each changed path to what it is now, or to None if it is gone.
 
-        Without a journal, `only` names the paths that can have changed.
+        `only` names what a restore has just written. Without a journal, nothing else is looked at.
         """
         self._changes, self._relinked, self._newly_linked = {}, set(), set()
         touched = self._journal.drain() if self._journal else Touched(set(only or ()), complete=bool(only))
@@ -97,6 +93,8 @@ class Scanner:
         touched.written |= self._retry.written
         self._retry = Touched()
         self._written = touched.written
+        # What has moved counts twice until its old place is reached. A finished restore is past refusing.
+        self._slack = (inf, inf) if only else (self.files, self._bytes)
 
         before, root = self._root_stat, self._look(b"")
         if not isinstance(root, tuple) or not S_ISDIR(root[MODE]):
@@ -111,7 +109,9 @@ class Scanner:
         self._recheck_links()
         if b"" not in self._changes and root != before:
             self._changes[b""] = root
-        self._check_limits()
+        if not only:
+            self._slack = (0, 0)
+            self._check_limits()
         changes, self._changes = self._changes, {}
         return changes
 
@@ -170,8 +170,7 @@ class Scanner:
             try:
                 self._journal.require_local(location, stat[DEVICE])
                 self._journal.watch(directory, location)
-            except Unavailable as reason:
-                self.fallback = str(reason)
+            except Unavailable:
                 self.close()
         listing: dict[bytes, Seen] = {}
         fd = os.open(location, _OPEN_DIRECTORY)
@@ -248,7 +247,8 @@ class Scanner:
                 for name, seen in self.known.pop(directory).items():
                     path = _join(directory, name)
                     self._count(path, seen, -1)
-                    self._changes.pop(path, None)
+                    # Said of each, because the directory may be back before this scan ends.
+                    self._changes[path] = None
                     stack.append(path)
 
     def _count(self, path: bytes, seen: Seen | None, sign: int) -> None:
@@ -281,14 +281,16 @@ class Scanner:
         self._visit(Touched(paths))
 
     def _check_limits(self) -> None:
-        by_count = self.files > self._max_files
-        if by_count or self._bytes > self._max_bytes:
+        by_count = self.files > self._max_files + self._slack[0]
+        if by_count or self._bytes > self._max_bytes + self._slack[1]:
             totals: Counter[bytes] = Counter()
             for directory, names in self.known.items():
+                top = b"/".join(directory.split(b"/")[:2])
                 for name, seen in names.items():
-                    if isinstance(seen, tuple):
-                        top = b"/".join(directory.split(b"/")[:2]) or (b"" if by_count else name)
-                        totals[top] += 1 if by_count else seen[SIZE]
+                    if isinstance(seen, tuple) and by_count:
+                        totals[top] += 1
+                    elif isinstance(seen, tuple) and not S_ISDIR(seen[MODE]):
+                        totals[top or name] += seen[SIZE]
             raise TooLarge(by_count, totals.most_common(5))
 
 

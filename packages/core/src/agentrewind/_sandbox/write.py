@@ -1,5 +1,6 @@
 """Changes files under a root, and never anything that a link leads to."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -82,16 +83,25 @@ class Writer:
 
         self._replace(path, create)
 
-    def link(self, path: bytes, source: bytes) -> None:
-        source_directory, source_name = self._parent(source)
-        source_fd = os.dup(source_directory or 0)
+    def link(self, path: bytes, source: bytes) -> bool:
+        """Returns False if the system allows no such link, as to another user's file."""
+        directory, _, source_name = source.rpartition(b"/")
+        source_fd = os.dup(self._directory(directory))
+
+        def create(fd: int) -> None:
+            os.link(source_name, TEMPORARY, src_dir_fd=source_fd, dst_dir_fd=fd, follow_symlinks=False)
+
         try:
-            self._replace(
-                path,
-                lambda fd: os.link(source_name, TEMPORARY, src_dir_fd=source_fd, dst_dir_fd=fd, follow_symlinks=False),
-            )
+            # Renaming one name of an inode over another does nothing, and would leave the temporary one.
+            if not self._has_inode(path, os.lstat(source_name, dir_fd=source_fd)):
+                self._replace(path, create)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.EXDEV):
+                raise
+            return False
         finally:
             os.close(source_fd)
+        return True
 
     def set_directory(self, path: bytes, metadata: Metadata) -> None:
         fd = self._directory(path)
@@ -124,10 +134,17 @@ class Writer:
         try:
             create(fd)
             os.rename(TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)
-        finally:
-            # Also after success: renaming one name of an inode over another does nothing.
-            with suppress(FileNotFoundError):
+        except BaseException:
+            with suppress(OSError):
                 os.unlink(TEMPORARY, dir_fd=fd)
+            raise
+
+    def _has_inode(self, path: bytes, stat: os.stat_result) -> bool:
+        fd, name = self._parent(path)
+        try:
+            return os.path.samestat(os.lstat(name, dir_fd=fd), stat)
+        except FileNotFoundError:
+            return False
 
     def _parent(self, path: bytes) -> tuple[int | None, bytes]:
         if not path:
