@@ -1,0 +1,56 @@
+import json
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from tests.command import agentrewind
+from tests.conformance.harnesses import HARNESSES
+from tests.script import ScriptedModel, assert_no_orphans
+
+
+class Agent:
+    """One conversation in one harness."""
+
+    def __init__(self, harness, model, workspace, state):
+        self.config = {}
+        self.status = None
+        self._harness, self._model = harness, model
+        self._arguments = [model.url, str(workspace), str(state)]
+
+    def play(self, *script, say="Do the task."):
+        """Runs a turn, and returns the requests that the model got."""
+        self._model.script[:], self._model.requests[:] = script, []
+        self.status = HARNESSES[self._harness](*self._arguments, self.config, say)
+        assert not self._model.script, "the agent stopped before the script did"
+        for request in self._model.requests:
+            assert_no_orphans(request)
+        return list(self._model.requests)
+
+    def play_until_killed(self, *script, say="Do the task."):
+        """In a process of its own, which a command of the script kills with `kill -9 $PPID`."""
+        self._model.script[:], self._model.requests[:] = script, []
+        arguments = json.dumps([*self._arguments, self.config, say])
+        command = [sys.executable, "-m", "tests.conformance.harnesses", self._harness, arguments]
+        assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -9
+        return list(self._model.requests)
+
+    @cached_property
+    def run(self):
+        (only,) = json.loads(agentrewind("runs", "--json").stdout)
+        return only["name"]
+
+    def command(self, name, *arguments):
+        return agentrewind(name, self.run, *arguments).stdout
+
+    def log(self):
+        return json.loads(self.command("log", "--json"))
+
+
+@pytest.fixture(params=HARNESSES)
+def agent(request, workspace, tmp_path):
+    (tmp_path / "state").mkdir()
+    with ScriptedModel() as model:
+        yield Agent(request.param, model, workspace, tmp_path / "state")

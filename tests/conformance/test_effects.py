@@ -1,0 +1,46 @@
+import subprocess
+
+import pytest
+
+from agentrewind import plugins
+from tests.script import LIST, last, rewind, sh
+
+
+def test_a_push_is_listed_and_still_stands(agent, workspace, tmp_path):
+    setup = "git init -q --bare ../remote; git init -q; git -c user.name=t -c user.email=t@t commit -qm x --allow-empty"
+    subprocess.run(setup, shell=True, cwd=workspace, check=True)
+    requests = agent.play(sh("ls"), sh("git push -q ../remote HEAD:refs/heads/new"), LIST, rewind(0), "Done.")
+    assert "Rewinding to 1 or earlier crosses `shell(git push" in last(requests[3])
+    assert "This outside effect still stands: shell(git push" in last(requests[4])
+    assert (tmp_path / "remote/refs/heads/new").exists()
+
+
+def test_an_effect_is_recorded_before_its_call_runs(agent):
+    agent.config = {"effects": [{"command": "deploy"}]}
+    agent.play_until_killed(sh("echo deploy; kill -9 $PPID"))
+    assert "would cross this outside effect: shell(echo deploy" in agent.command("rewind", 0, "--dry-run")
+
+
+def test_the_model_may_not_cross_a_barrier(agent, workspace):
+    agent.config = {"effects": [{"command": "deploy", "barrier": True}]}
+    requests = agent.play(sh("touch deploy"), sh("touch x"), rewind(0), rewind(1), "Done.")
+    assert "cannot be taken back" in last(requests[3])
+    assert [path.name for path in workspace.iterdir()] == ["deploy"]
+
+
+@pytest.mark.parametrize(("works", "said"), [(True, "effect was undone"), (False, "undoing it failed: no access")])
+def test_a_plugin_can_undo_an_effect(agent, plug_in, works, said):
+    asked = []
+
+    class Undoer:
+        @plugins.hookimpl
+        def agentrewind_undo_effect(self, effect):
+            asked.append((effect.id, effect.arguments))
+            if not works:
+                raise RuntimeError("no access")
+            return True
+
+    plug_in(Undoer())
+    agent.config = {"effects": [{"tool": "shell", "id": "mail"}]}
+    assert said in last(agent.play(sh("echo hello"), rewind(0), "Done.")[-1])
+    assert asked == [("mail", {"command": "echo hello"})]
