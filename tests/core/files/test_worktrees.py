@@ -225,3 +225,15 @@ def test_shared_reftable_is_refused_unless_git_is_kept(other, workspace):
             run.rewind(start.id)
         run.rewind(start.id, keep=[".git"])
     assert texts(workspace) == {"first": "1"}
+
+
+@pytest.mark.parametrize("other", ["linked"], indirect=True)
+def test_workspace_that_became_another_worktree(other, run, workspace, tmp_path):
+    run.checkpoint()
+    git(other, "worktree", "remove", workspace)
+    git(other, "worktree", "add", tmp_path / "second", "main")
+    git(other, "worktree", "move", tmp_path / "second", workspace)
+    before, start = position(workspace), run.checkpoint()
+    commit(workspace, {"mine": "1"})
+    run.rewind(start.id)
+    assert position(workspace) == before

@@ -123,6 +123,9 @@ class Files:
 
         def tree(key: bytes, rules: list[Rule]) -> Entry | None:
             location = key or self._workspace
+            if key in self._roots and self._roots[key].rules != rules:
+                # The workspace has become another worktree of the same repository.
+                self._roots.pop(key).scanner.close()
             if key not in self._roots:
                 self._roots[key] = Root(self._store, self.trees, location, rules, self._settings.scan)
                 if not self._store.objects.overwrite:

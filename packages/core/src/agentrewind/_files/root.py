@@ -31,6 +31,7 @@ class ScanSettings:
 class Root:
     def __init__(self, store: Store, trees: Trees, location: bytes, rules: list[Rule], settings: ScanSettings) -> None:
         self.tree: Entry | None = None
+        self.rules = rules
         self.scanner = Scanner(location, Rules(rules), settings.max_files, settings.max_bytes, settings.journal)
         self._store = store
         self._trees = trees
