@@ -58,6 +58,14 @@ class CtrlC(Fault):
             raise KeyboardInterrupt("".join(traceback.format_stack(frame, 8)))
 
 
+class CtrlCInWith(CtrlC):
+    """Only as a `with` is entered or left, where it can skip a clean-up. An even sample of all would miss these."""
+
+    def watch(self, frame, event, function):
+        if frame.f_code.co_name in ("__enter__", "__exit__"):
+            super().watch(frame, event, function)
+
+
 class FullDisk(Fault):
     """At each call that needs space. Connections must be made inside `installed`."""
 

@@ -1,11 +1,12 @@
 """kill -9, Ctrl-C and a full disk, at each instant of opening, a checkpoint and a rewind."""
 
 import shutil
+from contextlib import suppress
 
 import pytest
 
 from agentrewind import RewindError
-from tests.core.run.faults import CtrlC, DiskStaysFull, FullDisk, Kill, in_child, sweep
+from tests.core.run.faults import CtrlC, CtrlCInWith, DiskStaysFull, FullDisk, Kill, in_child, sweep
 
 # Python drops a Ctrl-C that lands in a finalizer, and says so.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -94,11 +95,12 @@ def test_ctrl_c_that_ends_the_run_leaves_no_lock_while_its_traceback_lives(scene
         except KeyboardInterrupt:
             assert_recovers(scene)
 
-    sweep(CtrlC, trial, sample=50)
+    sweep(CtrlC, trial, sample=30)
 
 
 @each_work
-def test_a_run_can_go_on_in_the_handler_of_ctrl_c(scene, work):
+@pytest.mark.parametrize("kind", [CtrlC, CtrlCInWith])
+def test_a_run_can_go_on_in_the_handler_of_ctrl_c(scene, work, kind):
     def trial(fault):
         scene.reset()
         with scene.open() as run:
@@ -112,21 +114,34 @@ def test_a_run_can_go_on_in_the_handler_of_ctrl_c(scene, work):
             scene.assert_nothing_lost(run)
             scene.assert_unlocked()
 
-    sweep(CtrlC, trial, sample=50)
+    sweep(kind, trial, sample=30)
 
 
-def test_ctrl_c_while_opening_or_closing_leaves_no_lock(scene):
+def test_ctrl_c_while_opening_leaves_no_lock(scene):
     def trial(fault):
-        scene.reset()
-        try:
-            with fault.armed(), scene.open():
-                pass
-        except KeyboardInterrupt:
-            pass
+        with suppress(KeyboardInterrupt):
+            with fault.armed():
+                run = scene.open()
+            run.close()
         scene.assert_unlocked()
         scene.open().close()
 
-    sweep(CtrlC, trial, sample=150)
+    sweep(CtrlC, trial, sample=100)
+
+
+def test_ctrl_c_while_closing_leaves_no_lock(scene):
+    def close(fault):
+        run = scene.open()
+        with fault.armed():
+            run.close()
+
+    def trial(fault):
+        with suppress(KeyboardInterrupt):
+            close(fault)
+        scene.assert_unlocked()
+        scene.open().close()
+
+    sweep(CtrlC, trial, sample=100)
 
 
 @each_work

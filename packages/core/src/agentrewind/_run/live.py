@@ -51,7 +51,8 @@ class LiveRun:
         store_path = locate(store)
         opening.require_safe(self.workspace, store_path)
         with ExitStack() as stack:
-            stack.callback(opening.lock_workspace(self.workspace, name, store_path).release)
+            self._workspace_lock = opening.lock_workspace(self.workspace, name, store_path)
+            stack.callback(self._workspace_lock.release)
             self.store = Store(store_path)
             stack.callback(self.store.close)
             self.config = opening.enrol(self.store, name, self.workspace, config, harness, protected)
@@ -70,7 +71,17 @@ class LiveRun:
 
     def close(self) -> None:
         self.closed = True
-        self._resources.close()
+        try:
+            self._resources.close()
+        except KeyboardInterrupt:
+            # The step that it landed in is not run again, and that may have been this one.
+            self._workspace_lock.release()
+            raise
+
+    def interrupted(self) -> None:
+        """For a caller that stays open after Ctrl-C, which can land between a `with` and its clean-up."""
+        self._stale = True
+        self.store.let_go()
 
     @property
     def cursor(self) -> Cursor:

@@ -3,10 +3,11 @@
 import json
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Self
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from agentrewind._errors import RewindError
 from agentrewind._run import memory, rewinding
@@ -40,6 +41,21 @@ class Rewound:
     """The message to add after it."""
     saved: int
     """The checkpoint that holds what was there before."""
+
+
+def _operation[**P, T](method: Callable[Concatenate["Run", P], T]) -> Callable[Concatenate["Run", P], T]:
+    """One thread at a time, and no lock on the store stays behind. A context manager could itself be cut off."""
+
+    @wraps(method)
+    def guarded(run: "Run", /, *args: P.args, **options: P.kwargs) -> T:
+        with run._lock:
+            try:
+                return method(run, *args, **options)
+            except (KeyboardInterrupt, SystemExit):
+                run._live.interrupted()
+                raise
+
+    return guarded
 
 
 class Run:
@@ -76,15 +92,16 @@ class Run:
         with self._lock:
             self._live.close()
 
+    @_operation
     def checkpoint(self, context: Any = None, label: str | None = None) -> Checkpoint:
         """Save the environment together with `context`, which is any JSON value."""
         if label is not None and not (isinstance(label, str) and len(label) <= _LABEL_LIMIT):
             raise RewindError(f"A label must be text of at most {_LABEL_LIMIT} characters.")
-        with self._lock:
-            self._require_own_context(context)
-            rewinding.complete_interrupted(self._live)
-            return _public(self._live.checkpoint("manual", context, label=label))
+        self._require_own_context(context)
+        rewinding.complete_interrupted(self._live)
+        return _public(self._live.checkpoint("manual", context, label=label))
 
+    @_operation
     def rewind(
         self, checkpoint: int, lesson: str | None = None, keep: Sequence[str] = (), *, context: Any = None
     ) -> Rewound:
@@ -92,19 +109,19 @@ class Run:
         paths = [keep] if isinstance(keep, str | os.PathLike) else list(keep) if isinstance(keep, Iterable) else [keep]
         for path in (path for path in paths if not isinstance(path, str | os.PathLike)):
             raise RewindError(f"`keep` takes a list of paths and patterns, not {clip(repr(path), 80)}.")
-        with self._lock:
-            self._require_own_context(context)
-            return self._move(Request("direct", checkpoint, lesson, [*map(os.fsdecode, paths)], context=context))
+        self._require_own_context(context)
+        return self._move(Request("direct", checkpoint, lesson, [*map(os.fsdecode, paths)], context=context))
 
+    @_operation
     def undo(self) -> Rewound:
         """Go back to just before the last rewind. This is a rewind too, so a second undo redoes."""
-        with self._lock:
-            with self._live.working():
-                request = rewinding.undo_request(self._live.history)
-            return self._move(request)
+        with self._live.working():
+            request = rewinding.undo_request(self._live.history)
+        return self._move(request)
 
+    @_operation
     def checkpoints(self) -> list[Checkpoint]:
-        with self._lock, self._live.working():
+        with self._live.working():
             return [_public(record) for record in self._live.history.checkpoints]
 
     def _move(self, request: Request) -> Rewound:

@@ -55,11 +55,15 @@ class Store:
         self.objects = Objects(self.packs, self.db)
 
     def close(self) -> None:
-        self._users.clear()
         try:
-            self._leave()
+            self.let_go()
         finally:
             self.db.close()
+
+    def let_go(self) -> None:
+        """End every use, with those that Ctrl-C stranded, which last as long as its traceback is kept."""
+        self._users.clear()
+        self._leave()
 
     @contextmanager
     def using(self, *, alone: bool = False) -> Iterator[None]:
