@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from agentrewind import Run
-from tests.command import COMMAND, agentrewind
+from tests.command import COMMAND
+from tests.core.cli.forked import agentrewind
 
 # Sets the terminal's title, clears its screen, and reverses the text that follows.
 ESCAPES = "\x1b]0;title\x07\x9b2J\r\u202e"
@@ -46,9 +47,8 @@ def test_escape_codes_in_names_labels_lessons_and_contents_stay_text(tmp_path):
         run.rewind(0, lesson=f"lesson{ESCAPES}\udcff")
     commands = ["runs", "log job", "show job 1", "diff job 0 1", "undo job --dry-run", "undo job", f"log {ESCAPES}"]
     for command in [*commands, "checkpoint job"]:
-        # As bytes, since text mode would turn a carriage return into a newline.
-        output = subprocess.run([COMMAND, *command.split(" ")], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
-        text = output.decode()
+        result = agentrewind(*command.split(" "), check=False)
+        text = result.stdout + result.stderr
         assert "title" in text and not set(text) & set("\x1b\x07\x9b\r\u202e"), command
     (rewind, _) = json.loads(agentrewind("log", "job", "--json").stdout)["rewinds"]
     assert rewind["lesson"] == f"lesson{ESCAPES}\udcff"

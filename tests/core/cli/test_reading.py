@@ -2,6 +2,7 @@ import json
 
 from agentrewind import Run
 from tests.command import agentrewind
+from tests.core.cli import forked
 from tests.core.run.scene import Scene
 
 
@@ -58,7 +59,7 @@ def test_reading_never_completes_an_interrupted_rewind_and_checkpoint_does(works
     torn = scene.files()
     assert report("log", "job")["state"] == "half-rewound"
     for command in ("runs", "show job", "diff job 0", "verify", "gc", "rewind job 0 --dry-run", "undo job --dry-run"):
-        agentrewind(*command.split())
+        forked.agentrewind(*command.split())
         assert scene.files() == torn, command
     assert "Completed an interrupted rewind" in agentrewind("checkpoint", "job").stderr
     assert scene.files() == scene.past

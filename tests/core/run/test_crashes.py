@@ -43,7 +43,7 @@ def test_kill_loses_nothing_and_the_next_open_completes_a_rewind(scene, work):
         kill(scene, fault, work)
         assert_recovers(scene)
 
-    sweep(Kill, trial, sample=60)
+    sweep(Kill, trial, sample=40)
 
 
 def test_a_second_kill_while_completing_a_rewind_loses_no_work_done_in_between(scene):

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from agentrewind import RewindError, Run
-from tests.command import agentrewind
+from tests.core.cli.forked import agentrewind
 from tests.oracle import listing
 
 # Random bytes are stored as they are, so a test can find them in a pack.

@@ -9,7 +9,9 @@ import pytest
 
 from agentrewind import RewindError, Run
 from agentrewind._cli import upkeep
+from agentrewind._store.store import Store
 from tests.command import COMMAND, agentrewind
+from tests.core.cli import forked
 from tests.core.run.faults import CtrlC, DiskStaysFull, FullDisk, Kill, in_child, sweep
 from tests.core.run.scene import Scene
 from tests.oracle import listing
@@ -35,8 +37,8 @@ def make_run(tmp_path, store):
     return make
 
 
-def gc(*args):
-    return json.loads(agentrewind("gc", "--json", *args).stdout)
+def gc(*args, command=forked.agentrewind):
+    return json.loads(command("gc", "--json", *args).stdout)
 
 
 def packed(store):
@@ -82,7 +84,7 @@ def test_a_live_run_is_never_dropped(make_run):
     live, _ = make_run("live", 10), make_run("idle", 10)
     with Run.open("live", live):
         assert "live is live" in agentrewind("gc", "idle", "live", check=False).stderr
-        assert gc("--older-than", "0s", "--max-size", "1B")["dropped"] == ["idle"]
+        assert gc("--older-than", "0s", "--max-size", "1B", command=agentrewind)["dropped"] == ["idle"]
 
 
 def test_a_half_rewound_run_is_not_dropped_for_its_age(workspace, store):
@@ -93,19 +95,19 @@ def test_a_half_rewound_run_is_not_dropped_for_its_age(workspace, store):
         scene.assert_nothing_lost(run)
 
 
-def test_a_new_run_does_not_trust_the_cached_scan_of_a_dropped_one(workspace):
+def test_a_new_run_does_not_trust_the_cached_scan_of_a_dropped_one(workspace, store):
     for number in range(300):
         (workspace / str(number)).write_text(f"file {number}")
-    time.sleep(0.1)  # Only the stat of a file older than the scan is cached.
     for _ in range(2):
         with suppress(RewindError):
             upkeep.gc(["workspace"])
         with Run.open("workspace", workspace) as run:
             run.checkpoint("workspace")
+    assert not (store / "damaged").exists()
     assert_restores(workspace)
 
 
-def test_a_live_run_goes_on_while_gc_moves_its_objects_and_frees_what_it_is_about_to_store(make_run, store):
+def test_a_live_run_goes_on_while_gc_moves_its_objects(make_run, store):
     garbage = [(make_run(f"old{number}", 50_000) / "own").read_bytes() for number in range(3)]
     workspace, saved = make_run("live", 10), {}
     with Run.open("live", workspace) as run:
@@ -125,8 +127,6 @@ def test_a_live_run_goes_on_while_gc_moves_its_objects_and_frees_what_it_is_abou
 
 
 def test_garbage_that_a_run_takes_up_in_the_middle_of_gc_is_spared(make_run, monkeypatch, tmp_path, store):
-    from agentrewind._store.store import Store
-
     content = (make_run("dropped", 5_000) / "own").read_bytes()
     using, exclusive = Store.using, []
 
