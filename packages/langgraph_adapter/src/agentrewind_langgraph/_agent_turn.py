@@ -54,7 +54,7 @@ class AgentTurn:
 
         while change := recovery.step(self._codec.save(values), can_restore):
             new = [_messages.note(change.message)] if change.message else []
-            new += [message for message in values["messages"] if message.id in change.carried]
+            new += _messages.pick(values["messages"], change.carried)
             if change.restore:
                 values, restored = self._codec.load(change.restore, state), True
             values["messages"] = [*values["messages"], *new]

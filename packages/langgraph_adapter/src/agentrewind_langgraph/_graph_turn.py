@@ -10,7 +10,7 @@ from langgraph.constants import START
 from langgraph.types import Command
 
 from agentrewind import RewindError
-from agentrewind.adapter import Change, Context, Message, Recovery, ToolCall
+from agentrewind.adapter import Change, Context, Recovery, ToolCall
 from agentrewind_langgraph import _messages
 from agentrewind_langgraph._internals import Invocation, resumes
 from agentrewind_langgraph._settings import Settings
@@ -166,9 +166,7 @@ class GraphTurn:
         if text:
             as_dicts = self._listed and isinstance(self._listed[-1], dict)
             new.append({"role": "user", "content": text} if as_dicts else _messages.note(text))
-        seen: Sequence[Message] = self._context.transcript
-        new += [raw for raw, message in zip(self._listed, seen, strict=True) if message.id in carried]
-        return {self._settings.messages_key: new}
+        return {self._settings.messages_key: new + _messages.pick(self._listed, carried)}
 
     def _carried(self, change: Change) -> dict[str, Any]:
         assert change.restore is not None

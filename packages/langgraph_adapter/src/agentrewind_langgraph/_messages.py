@@ -27,6 +27,10 @@ def transcript(messages: Iterable[Any]) -> list[Message]:
     return [_neutral(position, message) for position, message in enumerate(convert_to_messages(messages))]
 
 
+def pick(messages: Sequence[Any], ids: Sequence[str]) -> list[Any]:
+    return [raw for raw, neutral in zip(messages, transcript(messages), strict=True) if neutral.id in ids]
+
+
 def batch_of(call: ToolCall, messages: Sequence[Message]) -> Sequence[ToolCall]:
     """The calls that the model made together with this one."""
     last = next((message.calls for message in reversed(messages) if message.role == "assistant"), ())

@@ -1,5 +1,6 @@
 """The two tools as LangChain tools, and how they find the turn that they are called in."""
 
+import asyncio
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -51,6 +52,9 @@ class _Tool(BaseTool):
         if failed:
             raise ToolException(text)
         return text
+
+    async def _arun(self, /, **_: Any) -> str:
+        return await asyncio.to_thread(self._run)
 
 
 def rewind_tools(config: ConfigSource | None = None) -> list[BaseTool]:

@@ -7,7 +7,7 @@ from agentrewind._recovery.context import Message
 from agentrewind._run import rewinding
 from agentrewind._run.live import LiveRun
 from agentrewind._run.rewinding import Request
-from agentrewind._store.records import MarkRecord
+from agentrewind._store.records import CheckpointRecord, MarkRecord
 
 SETTLED = {"acted": None, "cut": None, "request": None, "checked": None}
 """The notes that describe a step in progress, cleared."""
@@ -17,12 +17,21 @@ def position(run: LiveRun, last: int | None, transcript: Sequence[Message], trav
     """The checkpoint that a harness's state stands at. It learns a checkpoint's number one step late."""
     if last is None and not travelling:
         return None
-    ids = {message.id for message in transcript}
-    for record in reversed(run.history.checkpoints):
-        if record.notes.get("after") == last and record.notes.get("anchor") in ids:
-            return record.id
-    line = run.history.lineage(run.history.head)
-    return line[0].id if last is None and line else last
+    history, places = run.history, {message.id: place for place, message in enumerate(transcript)}
+
+    def place(record: CheckpointRecord) -> int:
+        return places.get(record.notes.get("anchor", ""), -1)
+
+    start = -1 if last is None else place(history.checkpoints[last])
+    later = [each for each in history.checkpoints if each.notes.get("after") == last and place(each) > start]
+    if later:
+        return max(reversed(later), key=place).id
+    if last is None:
+        return next((record.id for record in history.lineage(history.head)), None)
+    if last != run.cursor.notes.get("step") and any(message.answers for message in transcript[start + 1 :]):
+        # The turn paused after its tools, so their work was first saved when the files were moved away.
+        return next((each.id for each in history.checkpoints if each.parent == last and each.kind == "present"), last)
+    return last
 
 
 def realign(run: LiveRun, at: int, transcript: Sequence[Message], *, travelling: bool, crashed: bool) -> None:

@@ -5,11 +5,12 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import openai
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware
+from langchain.agents.middleware import before_model
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
@@ -55,7 +56,7 @@ def work(job: Job) -> str:
         timeout=_MODEL_SECONDS,
         use_responses_api=False,
     )
-    middleware: list[Any] = [recovery, ModelCallLimitMiddleware(run_limit=job.max_steps)]
+    middleware: list[Any] = [recovery, _limit(job.max_steps)]
     agent = create_agent(model, [_shell(job.workspace, stop)], system_prompt=_PROMPT, middleware=middleware)
     task: Any = {"messages": [("user", job.task)] if job.task else []}
 
@@ -75,6 +76,17 @@ def work(job: Job) -> str:
     finally:
         plugins.unregister(display)
     return display.status
+
+
+def _limit(steps: int) -> Any:
+    """LangChain's own limit adds a reply, and many models refuse to resume from one."""
+    calls = count()
+
+    @before_model(can_jump_to=["end"])
+    def limit(state: Any, runtime: Any) -> dict[str, Any] | None:
+        return {"jump_to": "end"} if next(calls) >= steps else None
+
+    return limit
 
 
 def _shell(workspace: str, stop: threading.Event) -> BaseTool:

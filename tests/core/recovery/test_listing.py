@@ -1,0 +1,46 @@
+"""The list on a long run, through the adapter's interface."""
+
+import hashlib
+import re
+
+import pytest
+
+from agentrewind.adapter import Context, Message, Recovery, ToolCall
+
+
+@pytest.fixture(params=["hashes", "japanese"])
+def long_run(request, workspace):
+    recovery = Recovery("long", workspace, harness="test")
+    messages = [Message("task", "user", "Do the task.")]
+    recovery.begin(None, messages)
+    for step in range(1_000):
+        assert recovery.step(Context(messages[-3:])) is None
+        text = hashlib.sha512(bytes(step)).hexdigest() if request.param == "hashes" else f"{step}\u691c\u8a3c" * 50
+        call = ToolCall(f"call{step}", "shell", {"command": f"step{step} {text}"})
+        recovery.acting(call)
+        (workspace / f"{text[:30]}.py").write_text(str(step))
+        messages += [Message(f"a{step}", "assistant", "", [call]), Message(f"t{step}", "tool", text, answers=call.id)]
+    recovery.step(Context(messages[-3:]))
+    yield lambda **arguments: recovery.answer(ToolCall("list", "list_checkpoints", arguments))[0]
+    recovery.close()
+
+
+def numbers(text):
+    return [int(number) for number in re.findall(r"^(\d+): shell\(step\1 ", text, re.M)]
+
+
+def test_it_stays_short_and_every_checkpoint_can_be_reached(long_run):
+    overview = long_run()
+    # A token is at least two bytes of such text.
+    assert len(overview.encode()) < 8_000
+    shown = numbers(overview)
+    assert (shown[0], shown[-5:]) == (0, [995, 996, 997, 998, 999])
+    assert any(200 < number < 800 for number in shown)
+    assert "list_checkpoints(before=N)" in overview
+
+    seen = [1_000]
+    while seen[0]:
+        page = long_run(before=seen[0])
+        assert len(page.encode()) < 8_000
+        seen = numbers(page) + seen
+    assert seen == list(range(1_001))
