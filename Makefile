@@ -2,6 +2,9 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 
+# Without cached bytecode, every command that a test starts compiles LangChain again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint format bench constraints
 
 install: .venv/.installed

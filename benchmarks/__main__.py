@@ -1,0 +1,87 @@
+"""Measures every target in one run, on Linux. docs/performance.md gives the method."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import adapter, footprint, speed, trees
+from benchmarks.speed import GIT, JOURNAL, SCAN, Times
+
+
+class Targets:
+    def __init__(self) -> None:
+        self.rows: list[tuple[str, str, str, bool]] = []
+
+    def at_least(self, work: str, value: float, target: float, unit: str) -> None:
+        self.rows.append((work, f"{value:,.3g}{unit}", f"at least {target:g}{unit}", value >= target))
+
+    def at_most(self, work: str, value: float, target: float, unit: str) -> None:
+        self.rows.append((work, f"{value:,.3g}{unit}", f"at most {target:g}{unit}", value <= target))
+
+    def report(self) -> bool:
+        print("\n| Work | Measured | Target | Met |\n|---|---|---|---|")
+        for work, measured, target, met in self.rows:
+            print(f"| {work} | {measured} | {target} | {'yes' if met else 'NO'} |")
+        return all(met for *_, met in self.rows)
+
+
+def compare(tree: Path, scratch: Path, label: str, targets: Targets) -> dict[str, Times]:
+    print(f"\n| {trees.describe(tree)} | first checkpoint | step | rewind |\n|---|---|---|---|")
+    times = speed.measure_all(tree, scratch)
+    for name, each in times.items():
+        rewind = f"{each.rewind * 1e3:,.0f} ms" if each.rewind else ""
+        print(f"| {name} | {each.first:.2f} s | {each.step * 1e3:,.1f} ms | {rewind} |")
+    ours, git = times[JOURNAL], times[GIT]
+    assert ours.rewind and git.rewind
+    targets.at_least(f"step, faster than git{label}", git.step / ours.step, 25, "x")
+    targets.at_most(f"step by stat scan, of git's time{label}", times[SCAN].step / git.step, 2, "x")
+    targets.at_least(f"rewind, faster than git{label}", git.rewind / ours.rewind, 1.3, "x")
+    targets.at_least(f"first checkpoint, faster than git{label}", git.first / ours.first, 2, "x")
+    return times
+
+
+def measure_footprint(real: Path, scratch: Path, targets: Targets) -> None:
+    first, second, edit = footprint.small_edits(real, scratch / "store")
+    print(f"\nThe first checkpoint stores {first / 1e6:,.0f} MB.")
+    targets.at_most("a second run on the tree, of the first run's bytes", 100 * second / first, 1, "%")
+    targets.at_most("store growth for a one-line edit", edit / 1e3, 32, " KB")
+    targets.at_most("store growth for 1 MB in a 1 GB file", footprint.overwritten_megabyte(scratch) / 1e6, 4, " MB")
+    early, late = footprint.growing_context(scratch)
+    # Quadratic growth would give 3.
+    targets.at_most("a growing context, second thousand steps over the first", late / early, 1.25, "x")
+    targets.at_most("memory with a 2 GB file", footprint.peak_memory_with_large_file(scratch) / 1e6, 400, " MB")
+    for statement in ("import agentrewind", "from agentrewind import Run"):
+        targets.at_most(f"`{statement}`", footprint.import_seconds(statement) * 1e3, 200, " ms")
+    start, end = adapter.added_seconds(real, scratch / "case/adapter")
+    print(
+        f"RewindMiddleware adds {start * 1e3:.0f} ms to an early step, and {end * 1e3:.0f} ms to step {adapter.STEPS}."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--uv", default="uv", help="the uv that builds the tree's venv")
+    parser.add_argument("--quick", action="store_true", help="only the comparison on the smaller tree")
+    options, targets = parser.parse_args(), Targets()
+    if not shutil.which("restic"):
+        print("restic is not installed, so it is left out.")
+    with tempfile.TemporaryDirectory(prefix="agentrewind-bench-") as directory:
+        scratch = Path(directory)
+        real, tenfold = scratch / "real", scratch / "tenfold"
+        trees.build_real(real, os.path.abspath(shutil.which(options.uv) or options.uv))
+        small = compare(real, scratch, "", targets)
+        targets.at_most("read by a stat scan's step", small[SCAN].bytes_read_in_step / 1e3, 100, " KB")
+        if not options.quick:
+            measure_footprint(real, scratch, targets)
+            trees.build_tenfold(real, tenfold)
+            large = compare(tenfold, scratch, ", tenfold tree", targets)
+            targets.at_most("step, tenfold tree over the smaller", large[JOURNAL].step / small[JOURNAL].step, 1.5, "x")
+            peak = footprint.peak_memory(tenfold, scratch / "store", tenfold / "README.md")
+            targets.at_most("memory on the tenfold tree", peak / 1e6, 400, " MB")
+    sys.exit(0 if targets.report() else 1)
+
+
+main()

@@ -1,0 +1,73 @@
+"""Times the first checkpoint, a step and a rewind, for each tool in turn on the same tree."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks import trees
+from benchmarks.contenders import AgentRewind, Contender, Restic, ShadowGit
+
+JOURNAL, SCAN, GIT = "AgentRewind", "AgentRewind, stat scan", "shadow git"
+
+
+@dataclass
+class Times:
+    first: float
+    step: float
+    rewind: float | None
+    bytes_read_in_step: float
+    """By this process, so it says nothing about git or restic."""
+
+
+def measure_all(workspace: Path, scratch: Path) -> dict[str, Times]:
+    contenders: dict[str, tuple[Callable[[Path, Path], Contender], int, int]] = {
+        JOURNAL: (AgentRewind, 101, 9),
+        SCAN: (partial(AgentRewind, journal=False), 15, 9),
+        GIT: (ShadowGit, 15, 9),
+        "shadow git with ignores": (partial(ShadowGit, ignores=True), 15, 9),
+    }
+    if shutil.which("restic"):
+        contenders["restic"] = (Restic, 3, 0)
+    results = {}
+    for name, (create, steps, rewinds) in contenders.items():
+        # So that no tool pays for the writes of the one before.
+        os.sync()
+        with closing(create(workspace, scratch / "store")) as contender:
+            results[name] = _measure(contender, workspace, steps, rewinds)
+        shutil.rmtree(scratch / "store")
+    return results
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _measure(contender: Contender, workspace: Path, steps: int, rewinds: int) -> Times:
+    first = timed(contender.checkpoint)
+    os.sync()
+    step_times, read = [], []
+    for _ in range(steps):
+        trees.edit(workspace)
+        before = _bytes_read()
+        step_times.append(timed(contender.checkpoint))
+        read.append(_bytes_read() - before)
+    rewind_times = []
+    for _ in range(rewinds):
+        point, expected = contender.checkpoint(), trees.edited(workspace)
+        trees.edit(workspace)
+        rewind_times.append(timed(partial(contender.rewind, point)))
+        if trees.edited(workspace) != expected:
+            raise AssertionError(f"{contender} did not put the files back")
+    return Times(first, median(step_times), median(rewind_times) if rewinds else None, median(read))
+
+
+def _bytes_read() -> int:
+    return int(Path("/proc/self/io").read_text().split()[1])
