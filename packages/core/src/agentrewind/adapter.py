@@ -2,7 +2,8 @@
 
 from agentrewind._config import ConfigSource, load_config
 from agentrewind._recovery.context import Change, Context, Message, ToolCall
-from agentrewind._recovery.recovery import Recovery, Verdict
+from agentrewind._recovery.ending import Verdict
+from agentrewind._recovery.recovery import Recovery
 from agentrewind._recovery.saved import saved_run
 from agentrewind._recovery.tools import tool_schemas
 from agentrewind._sandbox.shell import run_command

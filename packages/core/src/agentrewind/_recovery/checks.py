@@ -9,12 +9,7 @@ from agentrewind._sandbox.shell import run_command
 from agentrewind._text import clip
 
 if TYPE_CHECKING:
-    from agentrewind._run.history import History
     from agentrewind._run.live import LiveRun
-    from agentrewind._store.records import CheckpointRecord
-
-SAME_FAILURES = 5
-"""This many submissions in a row with the same first failure end the run."""
 
 _OUTPUT_LIMIT = 4_000
 
@@ -56,11 +51,3 @@ def run_checks(run: "LiveRun") -> Outcome:
             return Outcome(progress | {"total": len(checks)}, feedback)
         passed.append(check.id or (f"number {len(passed) + 1}" if check.feedback else check.run))
     return Outcome({"passed": passed, "total": len(checks)}, None)
-
-
-def most_progress(history: "History") -> "CheckpointRecord | None":
-    """Over all attempts at the user's latest request. Of equals, the latest."""
-    start = history.run.cursor.notes.get("task", 0)
-    checked = [history.checkpoints[number] for number in sorted(history.conversation(), reverse=True)]
-    checked = [record for record in checked if "checks" in record.notes and record.id >= start]
-    return max(checked, key=lambda record: len(record.notes["checks"]["passed"]), default=None)

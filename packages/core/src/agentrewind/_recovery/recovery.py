@@ -1,18 +1,19 @@
 """One turn of an agent, as an adapter drives it. docs/adapters.md gives the order of the calls."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from agentrewind._errors import HalfRestored, RewindError, WorkspaceTooLarge
-from agentrewind._hooks import Stall, Step
-from agentrewind._plugins import call_each, emit
-from agentrewind._recovery import checks, effects, listing, requests, resuming, rewinds, steps
+from agentrewind._plugins import emit
+from agentrewind._recovery import effects, ending, listing, requests, resuming, rewinds, steps
 from agentrewind._recovery.context import Change, Context, Message, ToolCall
+from agentrewind._recovery.ending import Verdict
+from agentrewind._recovery.notices import Notices
 from agentrewind._recovery.resuming import SETTLED
 from agentrewind._recovery.rewinds import CanRestore
+from agentrewind._recovery.tolerance import tolerated
 from agentrewind._recovery.tools import LIST, REWIND
 from agentrewind._run import memory, queue, rewinding
 from agentrewind._run.live import LiveRun
@@ -22,20 +23,6 @@ from agentrewind._store import records
 
 if TYPE_CHECKING:
     from agentrewind._config import ConfigSource
-
-
-@dataclass(frozen=True)
-class Verdict:
-    status: Literal["continue", "finished", "passed", "failed", "stopped"]
-    """Only `continue` calls the model again. `finished` is an end with no checks to judge it."""
-    message: str | None = None
-    """A note to add to the context."""
-    run: str = ""
-
-    @property
-    def event(self) -> dict[str, Any]:
-        """For whoever watches the harness, when the run ends."""
-        return {"type": "agentrewind.end", "run": self.run, "status": self.status, "message": self.message}
 
 
 class Recovery:
@@ -60,11 +47,11 @@ class Recovery:
         self._handled: list[Any] = []
         """Notes that were acted on, in case the store could not be told."""
         self._known: tuple[int | None, set[str]] = (None, set())
-        self._steps: dict[int, Step] = {}
+        self._notices = Notices(self._run)
         try:
             self._crashed = "live" in self._notes
             self._apply_queued()
-            with self._warning("The store could not be written"):
+            with tolerated(self._run, "The store could not be written"):
                 self._run.note(live=True, status=None, details=details)
         except BaseException:
             self._run.close()
@@ -148,13 +135,15 @@ class Recovery:
                 return Change(saved, carried=rewinds.new_input(context, saved))
             if change := self._rewind(context, can_restore):
                 return change
-            if self._checkpoint(context) and run.config.on_stall != "off":
-                return self._answer_stall(context, can_restore)
-            return None
+            if not (self._checkpoint(context) and run.config.on_stall != "off" and (stall := self._notices.find())):
+                return None
+            notice = self._notices.answer(stall, context, can_restore)
+            self._amending = notice is not None
+            return notice or self._follow(context, can_restore)
 
     def amend(self, context: Context) -> None:
         """Replace the context of the checkpoint just taken, if the harness changed it before the model call."""
-        with self._lock, self._warning("The checkpoint could not be updated"), self._run.working():
+        with self._lock, tolerated(self._run, "The checkpoint could not be updated"), self._run.working():
             run = self._run
             head = None if self._new_conversation else run.cursor.head
             if head is not None and head == self._notes.get("step") and "acted" not in self._notes:
@@ -164,7 +153,7 @@ class Recovery:
 
     def mark(self, key: str) -> None:
         """Remember the environment at a step of the harness, so that `begin_at` can bring it back."""
-        with self._lock, self._warning("The files could not be saved at this step"):
+        with self._lock, tolerated(self._run, "The files could not be saved at this step"):
             if "follow" not in self._notes:
                 self._run.mark(key, mark=key, cut=None)
 
@@ -180,17 +169,17 @@ class Recovery:
         with self._lock:
             run = self._run
             if not run.cursor.acting:
-                with self._warning("Other people's changes could not be saved before this step"):
+                with tolerated(self._run, "Other people's changes could not be saved before this step"):
                     run.set_acting(True, acted=True, cut=True)
             if call:
-                with self._warning("An outside effect could not be recorded"), run.working():
+                with tolerated(self._run, "An outside effect could not be recorded"), run.working():
                     if effect := effects.draft(run, call):
                         run.commit(run.cursor, effect, durable=True)
                         emit("effect", run.name, effect=effect.name, call=effect.summary)
 
     def idle(self) -> None:
         """Call when nothing of the run's is running, if that is not at a `step` or a `mark`."""
-        with self._lock, self._warning("The files could not be saved"):
+        with self._lock, tolerated(self._run, "The files could not be saved"):
             if self._run.cursor.acting:
                 self._run.set_acting(False)
 
@@ -219,27 +208,18 @@ class Recovery:
         with self._lock:
             run = self._run
             if by_model and self.rewind_asked:
-                return Verdict("continue")
-            progress = None
+                return Verdict(run.name, "continue")
+            verdict = Verdict(run.name, "finished" if by_model else "stopped")
             if by_model and run.config.checks:
                 self.acting()
-                outcome = checks.run_checks(run)
-                progress, failed = outcome.progress, outcome.progress.get("failed")
-                last, count = self._notes.get("streak", [None, 0])
-                count = count + 1 if failed == last else 1
-                streak, going_on = [failed, count], failed and count < checks.SAME_FAILURES
-                # In memory too: with a store that cannot be written, the run must still end.
-                run.cursor.notes.update(checked=progress, streak=streak)
-                with self._warning("The result of the checks could not be saved"):
-                    run.note(streak=streak if going_on else None, cut=None)
-                if going_on:
-                    return Verdict("continue", outcome.feedback)
+                if (verdict := ending.judge(run)).status == "continue":
+                    return verdict
             self._save_ending(context)
-            verdict = self._verdict(progress, by_model)
-            with self._warning("The store could not be written"):
+            verdict = ending.with_best(run, verdict)
+            with tolerated(self._run, "The store could not be written"):
                 run.note(status=verdict.status, streak=None, task=len(run.history.checkpoints))
             emit("end", run.name, status=verdict.status, message=verdict.message)
-            return replace(verdict, run=run.name)
+            return verdict
 
     def close(self, *, cut: bool = False) -> None:
         """End the turn. `cut` says that a tool was stopped, or raised, before it gave its result."""
@@ -247,7 +227,7 @@ class Recovery:
             if self._run.closed:
                 return
             try:
-                with self._warning("The end of the turn could not be saved"):
+                with tolerated(self._run, "The end of the turn could not be saved"):
                     if not self._run.cursor.restoring:
                         self.idle()
                         self._run.note(live=None, cut=(cut and self._notes.get("cut")) or None)
@@ -266,13 +246,13 @@ class Recovery:
     def _apply_queued(self) -> None:
         rewinding.complete_interrupted(self._run)
         while request := queue.take(self._run):
-            with self._warning("The rewind that was queued failed"):
+            with tolerated(self._run, "The rewind that was queued failed"):
                 rewinding.rewind(self._run, request)
 
     def _rewind(self, context: Context, can_restore: CanRestore | None) -> Change | None:
         run = self._run
         if not self._new_conversation and not self._due("follow"):
-            with self._warning("The rewind that was queued failed"):
+            with tolerated(self._run, "The rewind that was queued failed"):
                 if request := queue.take(run):
                     request.notes = self._step_notes(context)
                     rewinds.apply(run, request, context, can_restore)
@@ -333,37 +313,6 @@ class Recovery:
         self._known = (record.id, {message.id for message in context.transcript})
         return True
 
-    def _answer_stall(self, context: Context, can_restore: CanRestore | None) -> Change | None:
-        run = self._run
-        line = run.history.lineage(run.cursor.head)
-        self._steps.update((each.id, steps.to_step(each)) for each in line if each.id not in self._steps)
-        found: list[Stall] = call_each("agentrewind_stall", steps=[self._steps[each.id] for each in line])
-        # One notice for each piece of evidence in an attempt.
-        attempt = len(run.history.moves)
-        noticed = [each for each in self._notes.get("noticed", ()) if each[0] == attempt][-20:]
-        stall = next((each for each in found if [attempt, each.evidence, each.checkpoint] not in noticed), None)
-        if stall is None:
-            return None
-        with self._warning("The store could not be written"):
-            run.note(noticed=[*noticed, [attempt, stall.evidence, stall.checkpoint]])
-        emit("stall", run.name, evidence=stall.evidence, checkpoint=stall.checkpoint)
-
-        lesson = f"This attempt was stopped because {stall.evidence}. Find the cause, and take another approach."
-        try:
-            requests.validate(run, {"checkpoint": stall.checkpoint, "lesson": lesson})
-            advice = f"If the approach is wrong, consider `{REWIND}` to checkpoint {stall.checkpoint} with a lesson."
-            if run.config.on_stall == "rewind":
-                request = Request("model", stall.checkpoint, lesson, facts={"by": "stall"})
-                rewinds.apply(run, request, context, can_restore)
-                return self._follow(context, can_restore)
-        except HalfRestored:
-            raise
-        except RewindError:
-            advice = "Consider another approach."
-        self._amending = True
-        event = {"type": "agentrewind.stall", "run": run.name, **vars(stall)}
-        return Change(message=f"[AgentRewind] You may be stuck: {stall.evidence}. {advice}", event=event)
-
     def _save_ending(self, context: Context) -> None:
         run = self._run
         if self._due("follow"):
@@ -371,38 +320,5 @@ class Recovery:
         if self._new_conversation or self._notes.keys() & {"acted", "checked"}:
             self._checkpoint(context)
             return
-        with self._warning("The end of the turn could not be saved"), run.working():
+        with tolerated(self._run, "The end of the turn could not be saved"), run.working():
             run.commit(replace(run.cursor, context=run.put_context(context.to_json())))
-
-    def _verdict(self, progress: dict[str, Any] | None, by_model: bool) -> Verdict:
-        run = self._run
-        if by_model and not (progress and progress.get("failed")):
-            return Verdict("passed" if progress else "finished")
-        status: Literal["failed", "stopped"] = "failed" if progress else "stopped"
-        best = checks.most_progress(run.history)
-        if best is None and not progress:
-            return Verdict(status)
-        text = "[AgentRewind] The run was stopped before its checks passed."
-        if progress:
-            text = (
-                f"[AgentRewind] The run has failed: {checks.SAME_FAILURES} submissions in a row stopped at "
-                f"the check `{progress['failed']}`."
-            )
-        if best:
-            passed = best.notes["checks"]
-            text += f" Checkpoint {best.id} had the most progress, {len(passed['passed'])} of {passed['total']} checks."
-            if run.config.restore_best and best.id != run.cursor.head:
-                with self._warning(f"The workspace could not be returned to checkpoint {best.id}"):
-                    rewinding.rewind(run, Request("best", best.id))
-                    text += " The workspace is back at it."
-        return Verdict(status, text)
-
-    @contextmanager
-    def _warning(self, what: str) -> Iterator[None]:
-        """The agent goes on after any expected failure but a restore that is half done."""
-        try:
-            yield
-        except HalfRestored:
-            raise
-        except RewindError as error:
-            emit("warning", self._run.name, message=f"{what}. {error}")
