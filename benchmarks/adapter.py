@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from agentrewind_langgraph import RewindMiddleware
 from benchmarks import trees
@@ -44,5 +44,5 @@ def _step_times(workspace: Path, middleware: list[Any]) -> list[float]:
             yield AIMessage("", tool_calls=[{"id": str(number), "name": "edit", "args": {"number": number}}])
         yield AIMessage("Done.")
 
-    create_agent(_Model(messages=replies()), [edit], middleware=middleware).invoke({"messages": [("user", "Go.")]})
+    create_agent(_Model(messages=replies()), [edit], middleware=middleware).invoke({"messages": [HumanMessage("Go.")]})
     return [later - earlier for earlier, later in pairwise(calls)]

@@ -1,0 +1,22 @@
+"""A deep agent that can rewind. Usage: langgraph_agent.py WORKSPACE MODEL TASK
+
+It needs `deepagents`, and reads OPENAI_API_KEY and OPENAI_BASE_URL.
+"""
+
+import sys
+
+from deepagents import create_deep_agent
+from deepagents.backends import FilesystemBackend
+from langchain_openai import ChatOpenAI
+
+from agentrewind_langgraph import RewindMiddleware
+
+workspace, model, task = sys.argv[1:]
+agent = create_deep_agent(
+    ChatOpenAI(model=model),
+    backend=FilesystemBackend(root_dir=workspace, virtual_mode=True),
+    middleware=[RewindMiddleware(workspace=workspace)],
+)
+
+for event in agent.stream({"messages": [{"role": "user", "content": task}]}, stream_mode="custom"):
+    print(event)

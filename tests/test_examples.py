@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agentrewind import RewindConfig
+from tests.script import Call, ScriptedModel, last, rewind, sh
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(name, *arguments):
+    return subprocess.check_output([sys.executable, ROOT / "examples" / name, *arguments], text=True)
+
+
+def test_own_loop():
+    output = run("own_loop.py")
+    assert "Regenerating deletes the fixtures." in output
+    assert output.endswith("['fix.py', 'fixtures.json']\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("langgraph_agent.py", Call("write_file", {"file_path": "/junk", "content": "x"})),
+        ("langgraph_graph.py", sh("touch junk")),
+    ],
+)
+def test_langgraph(workspace, monkeypatch, name, mistake):
+    with ScriptedModel([mistake, rewind(0), "Done."]) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        run(name, workspace, "scripted", "Do the task.")
+    assert "Files put back: junk" in last(model.requests[2])
+    assert not os.listdir(workspace)
+
+
+def test_the_config_in_the_docs_loads_and_every_key_is_described():
+    page = (ROOT / "docs/configuration.md").read_text()
+    assert (ROOT / "examples/rewind.yaml").read_text() in page
+    assert RewindConfig.from_yaml(ROOT / "examples/rewind.yaml").max_rewinds == 5
+    assert [key for key in RewindConfig.model_fields if f"| `{key}` |" not in page] == []
