@@ -36,15 +36,23 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = (mark.get_snippet(0, 200) or "").split("\n")[0] if mark else ""
-        hint = "Indent with spaces." if "\t" in line else "" if error.note else _QUOTE
         raise RewindError(
-            f"{name}, line {mark.line + 1 if mark else 1} ({clip(line, 60)}): {error.problem}. " + (error.note or hint)
+            f"{name}, line {mark.line + 1 if mark else 1} ({clip(line, 60)}): {error.problem}. "
+            + (error.note or _hint(line, data))
         ) from None
     except RecursionError:
         raise RewindError(f"{name} is nested too deeply to be a config.") from None
     if not isinstance(values, dict | None):
         raise RewindError(f"{name} must hold lines like `max_rewinds: 10`, with a space after each colon.")
     return values or {}
+
+
+def _hint(line: str, data: bytes) -> str:
+    if "\t" in line:
+        return "Indent with spaces."
+    if line.lstrip().startswith("```"):
+        return "Remove the Markdown fence."
+    return "The file has a no-break space. Type a plain one." if "\xa0".encode() in data else _QUOTE
 
 
 class _Values:
@@ -62,6 +70,9 @@ class _Values:
         if isinstance(node, yaml.SequenceNode):
             return [self.of(item) for item in node.value]
         if not isinstance(node, yaml.MappingNode):
+            # Pasted from a web page, it would make a command or a pattern silently miss.
+            if isinstance(node, yaml.ScalarNode) and not node.style and "\xa0" in node.value:
+                raise _refusal(node, "it has a no-break space", "Type a plain one, or put the value in quotes.")
             return None if node.tag == _NULL else node.value
         values: dict[str, Any] = {}
         for key, value in node.value:
