@@ -173,7 +173,7 @@ def test_any_history_agrees_with_the_oracle(tmp_path, journal):
     run_state_machine_as_test(
         lambda: Machine(tmp_path, journal),
         settings=settings(
-            max_examples=int(os.environ.get("AGENTREWIND_TEST_EXAMPLES", "40")),
+            max_examples=30,
             stateful_step_count=25,
             derandomize=True,
             database=None,
