@@ -36,8 +36,9 @@ def measure_all(workspace: Path, scratch: Path) -> dict[str, Times]:
         contenders["restic"] = (Restic, 3, 0)
     results = {}
     for name, (create, steps, rewinds) in contenders.items():
-        # So that no tool pays for the writes of the one before.
+        # So that no tool pays for the writes of the one before, or for being the first to read.
         os.sync()
+        trees.read_all(workspace)
         with closing(create(workspace, scratch / "store")) as contender:
             results[name] = _measure(contender, workspace, steps, rewinds)
         shutil.rmtree(scratch / "store")

@@ -32,6 +32,13 @@ def describe(path: Path) -> str:
     return f"{len(sizes):,} files, {sum(sizes) / 1e6:,.0f} MB"
 
 
+def read_all(path: Path) -> None:
+    for top, _, names in path.walk():
+        for name in names:
+            if not (top / name).is_symlink():
+                (top / name).read_bytes()
+
+
 def edit(path: Path, files: int = len(_EDITED)) -> None:
     for name in _EDITED[-files:]:
         with (path / name).open("a") as file:

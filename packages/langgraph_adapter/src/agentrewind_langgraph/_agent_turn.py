@@ -74,7 +74,8 @@ class AgentTurn:
         now = _identities(self._codec.rewound(state))
         if self._saved and list(map(id, now)) != list(map(id, self._saved)):
             recovery.amend(self._codec.save(state))
-        if not (reminder := recovery.reminder(_messages.transcript(messages))):
+        notes = _messages.transcript(each for each in messages if isinstance(each, HumanMessage))
+        if not (reminder := recovery.reminder(notes)):
             return messages
         # Near the start, where it stays put from one request to the next.
         at = next((i for i, each in enumerate(messages) if not isinstance(each, SystemMessage)), 0)

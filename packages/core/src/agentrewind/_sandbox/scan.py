@@ -65,6 +65,7 @@ class Scanner:
         self._newly_linked: set[tuple[int, int]] = set()
         self._retry = Touched()
         self._written: set[bytes] = set()
+        self._written_in: set[bytes] = set()
         self._journal: Journal | None = None
         if journal:
             with suppress(Unavailable):
@@ -92,7 +93,7 @@ class Scanner:
         touched.paths |= self._retry.paths
         touched.written |= self._retry.written
         self._retry = Touched()
-        self._written = touched.written
+        self._read_again(touched.written)
         # What has moved counts twice until its old place is reached. A finished restore is past refusing.
         self._slack = (inf, inf) if only else (self.files, self._bytes)
 
@@ -129,6 +130,9 @@ class Scanner:
         paths = self._linked.get((stat[DEVICE], stat[INODE]), ()) if stat[LINKS] > 1 else ()
         return min(paths) if len(paths) > 1 else None
 
+    def _read_again(self, paths: set[bytes]) -> None:
+        self._written, self._written_in = paths, {path.rpartition(b"/")[0] for path in paths}
+
     def _visit(self, touched: Touched) -> None:
         # A change of name alters the directory's own mtime without an event for it.
         paths = (touched.paths | {path.rpartition(b"/")[0] for path in touched.paths}) - {b""}
@@ -151,11 +155,13 @@ class Scanner:
                 self._unlistable(directory, error)
                 continue
             known = self.known.setdefault(directory, {})
-            if known != listing or self._written:
+            if known != listing or directory in self._written_in:
                 for name in known.keys() - listing.keys():
                     self._update(directory, name, None)
                 for name, seen in listing.items():
-                    if known.get(name) != seen or (self._written and _join(directory, name) in self._written):
+                    if known.get(name) != seen or (
+                        directory in self._written_in and _join(directory, name) in self._written
+                    ):
                         self._update(directory, name, seen)
                 self._check_limits()
             stack += [
@@ -277,7 +283,8 @@ class Scanner:
                 for name, seen in names.items()
                 if type(seen) is tuple and seen[INODE] in inodes
             )
-        self._written = paths = paths - self._changes.keys()
+        paths -= self._changes.keys()
+        self._read_again(paths)
         self._visit(Touched(paths))
 
     def _check_limits(self) -> None:
