@@ -3,6 +3,7 @@ import os
 import pytest
 
 from agentrewind import plugins
+from tests.boxes import ContainerBox, LocalBox
 
 os.environ.update(DO_NOT_TRACK="1", LANGSMITH_TRACING="false", LANGGRAPH_CLI_NO_ANALYTICS="1")
 
@@ -35,3 +36,28 @@ def plug_in():
     yield register
     for plugin in registered:
         plugins.unregister(plugin)
+
+
+@pytest.fixture
+def start_container():
+    """Takes options for `docker run`."""
+    started = []
+
+    def start(*options, **more):
+        started.append(ContainerBox(*options, **more))
+        return started[-1]
+
+    yield start
+    for box in started:
+        box.remove()
+
+
+@pytest.fixture
+def container(start_container):
+    return start_container()
+
+
+@pytest.fixture(params=["local", "container"])
+def box(request, workspace):
+    """Each kind of sandbox in turn."""
+    return LocalBox(workspace) if request.param == "local" else request.getfixturevalue("container")

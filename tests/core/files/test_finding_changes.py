@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from agentrewind import Run
-from agentrewind._sandbox import journal as inotify
-from agentrewind._sandbox import scan
+from agentrewind._sandbox.guest import journal as inotify
+from agentrewind._sandbox.guest import scan
 from tests.core.files.support import linux_only, round_trip, settle, texts, write
 from tests.oracle import listing
 
@@ -78,7 +78,7 @@ def test_scan_distrusts_a_file_written_in_the_tick_of_the_last_one(workspace, mo
     now, real = (workspace / "file").stat().st_ctime_ns, scan._stat
     # A clock that stands still, for the file system and for the scan.
     monkeypatch.setattr(scan, "_stat", lambda status: (*real(status)[:2], now, now, *real(status)[4:]))
-    monkeypatch.setattr(scan.time, "time_ns", lambda: now)
+    monkeypatch.setattr(scan.time, "time", lambda: now / 1e9)
     with Run.open("test", workspace, config={"journal": False}) as run:
         run.checkpoint()
         write(workspace, {"file": "bbbb"})

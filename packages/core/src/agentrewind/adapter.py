@@ -6,7 +6,7 @@ from agentrewind._recovery.ending import Verdict
 from agentrewind._recovery.recovery import Recovery
 from agentrewind._recovery.saved import saved_run
 from agentrewind._recovery.tools import tool_schemas
-from agentrewind._sandbox.shell import run_command
+from agentrewind._sandbox.guest.command import run_command
 from agentrewind._text import clip, printable
 
 __all__ = [

@@ -1,6 +1,7 @@
 """`diff`."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from difflib import unified_diff
 from typing import Annotated
 
@@ -17,9 +18,11 @@ from agentrewind._cli.common import (
     say_json,
 )
 from agentrewind._files import changes, git
+from agentrewind._files.image_files import ImageFiles
 from agentrewind._files.snapshot import Snapshot
 from agentrewind._files.tree import Change, Entry, Trees, is_directory
 from agentrewind._run.environment import readers_files
+from agentrewind._run.history import History
 from agentrewind._store import blobs
 from agentrewind._store.objects import Objects
 from agentrewind._text import shown
@@ -42,16 +45,31 @@ def diff(
         # Printed afterwards, so that a pager that waits does not hold the store.
         with history.store.using():
             refs = [history.checkpoint(old).files]
-            refs.append(readers_files(history).capture() if new is None else history.checkpoint(new).files)
+            if new is None:
+                with readers_files(history) as files:
+                    refs.append(files.capture())
+            else:
+                refs.append(history.checkpoint(new).files)
             before, after = (Snapshot.load(objects, ref).workspace for ref in refs)
             found = sorted(changes.visible(trees, trees.diff(before, after)), key=lambda change: change.path)
-            lines = [] if names or as_json else [line for change in found for line in _patch(objects, change)]
+            shown_in_full = [] if names or as_json else _with_contents(history, found)
+            lines = [line for change in shown_in_full for line in _patch(objects, change)]
     if as_json:
         say_json([describe_change(change) for change in found])
     elif names:
         say_changes(found)
     else:
         say(*lines)
+
+
+def _with_contents(history: History, found: list[Change]) -> list[Change]:
+    if not (container := history.run.settings.get("container")):
+        return found
+    from agentrewind._sandbox.docker import engine
+    from agentrewind._sandbox.docker.image import Image
+
+    with closing(engine.connect()) as client:
+        return ImageFiles(history.store, history.run.id, Image(client, container["image"])).fetched(found)
 
 
 def _patch(objects: Objects, change: Change) -> Iterator[str]:

@@ -21,6 +21,7 @@ from agentrewind._errors import NotFound, RewindError
 from agentrewind._run import memory, queue, rewinding
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
+from agentrewind._run.opening import Workspace, workspace_of
 from agentrewind._run.rewinding import Request
 from agentrewind._run.run import Run
 
@@ -36,13 +37,14 @@ def checkpoint(
     as_json: JsonOption = False,
 ) -> None:
     """Save the workspace of a run that is not live."""
-    if workspace is None:
+    place: Workspace | None = workspace
+    if place is None:
         try:
             with open_history(name, store) as history:
-                workspace = Path(history.run.workspace)
+                place = workspace_of(history.run)
         except NotFound as error:
             raise RewindError(f"{error} To start a new run, pass --workspace.") from None
-    with Run.open(name, workspace, store, config) as run:
+    with Run.open(name, place, store, config) as run:
         saved = run.checkpoint(label=label)
     if as_json:
         say_json({"checkpoint": saved.id, "uncaptured": saved.uncaptured})
@@ -88,7 +90,7 @@ def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> N
             else:
                 say(f"{name} is live. It will go back to checkpoint {request.target} at its next step.")
             return
-    with closing(LiveRun(name, history.run.workspace, history.store.path, None)) as run:
+    with closing(LiveRun(name, workspace_of(history.run), history.store.path, None)) as run:
         move = rewinding.rewind(run, request)
         effects = list(memory.effects(run.history.effects_unknown_at(move.target)))
     if as_json:

@@ -1,10 +1,9 @@
 """Differences between trees, as a person would count them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from agentrewind._files import git
 from agentrewind._files.tree import Change, Entry, Trees, is_directory, is_uncaptured, is_within
-from agentrewind._text import shown
 
 
 def differs(change: Change) -> bool:
@@ -38,7 +37,7 @@ def visible(trees: Trees, changes: Iterable[Change]) -> Iterator[Change]:
             yield change
 
 
-def names(paths: Iterable[bytes]) -> list[str]:
+def names(paths: Iterable[bytes], label: Callable[[bytes], str]) -> list[str]:
     """Shallow paths come first, as they tend to be the ones that someone meant. A git directory counts once."""
     unique = {git.directory_of(path) or path for path in paths}
-    return [shown(path) for path in sorted(unique, key=lambda p: (p.startswith(b"."), p.count(b"/"), p))]
+    return sorted(map(label, unique), key=lambda name: (name[0] == "/", name[0] == ".", name.count("/"), name))

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from stat import S_IMODE, S_ISDIR, S_ISLNK
 from typing import Any
 
+from agentrewind._files.image_files import ImageFiles
 from agentrewind._files.tree import DIRECTORY, FILE, SYMLINK, Entry
-from agentrewind._sandbox.read import open_file, read_file
-from agentrewind._sandbox.scan import GID, MODE, MTIME, SIZE, UID, Scanner, Seen, Stat
+from agentrewind._sandbox.guest.read import Source
+from agentrewind._sandbox.guest.scan import DEVICE, GID, INODE, LINKS, MODE, MTIME, SIZE, UID, Scanner, Seen, Stat
 from agentrewind._store import blobs
 from agentrewind._store.objects import Objects, Ref
 
@@ -29,18 +30,20 @@ class _Unreadable(Exception):
     """Keeps a failure to read the workspace apart from a failure to write the store."""
 
 
-class _Source(io.FileIO):
-    def __init__(self, fd: int, on_read: Callable[[int], None]) -> None:
-        super().__init__(fd)
-        self._on_read = on_read
+class _Stream(io.RawIOBase):
+    def __init__(self, source: Source, fd: int, on_read: Callable[[int], None]) -> None:
+        self.size = 0
+        self._source, self._fd, self._on_read = source, fd, on_read
 
     def readinto(self, buffer: Any, /) -> int:
         try:
-            count = super().readinto(buffer) or 0
+            data = self._source.read(self._fd, len(buffer))
         except OSError as error:
             raise _Unreadable(error) from error
-        self._on_read(count)
-        return count
+        buffer[: len(data)] = data
+        self.size += len(data)
+        self._on_read(len(data))
+        return len(data)
 
 
 class _Abandoned(Exception):
@@ -50,15 +53,17 @@ class _Abandoned(Exception):
 class Reader:
     """Serves one scan."""
 
-    def __init__(self, objects: Objects, scanner: Scanner, progress: Progress) -> None:
+    def __init__(self, objects: Objects, scanner: Scanner, source: Source, progress: Progress) -> None:
         self._objects = objects
         self._scanner = scanner
+        self._source = source
         self._progress = progress
+        self._leaders: dict[tuple[int, int], bytes] = {}
         self._abandoned = False
         self._done = 0
         self.total = 0
 
-    def entries(self, changes: dict[bytes, Seen | None]) -> dict[bytes, Entry | None]:
+    def entries(self, changes: dict[bytes, Seen | None], image: ImageFiles | None) -> dict[bytes, Entry | None]:
         """Empties `changes`, which on a first scan is as large as the result."""
         entries: dict[bytes, Entry | None] = {}
         files: _Batch = []
@@ -69,13 +74,20 @@ class Reader:
                 entries[path] = Entry(DIRECTORY, S_IMODE(seen[MODE]), seen[UID], seen[GID], _mtime(seen))
             else:
                 files.append((path, seen))
-                self.total += seen[SIZE]
         changes.clear()
+        if linked := {(stat[DEVICE], stat[INODE]) for _, stat in files if stat[LINKS] > 1}:
+            self._leaders = self._scanner.link_leaders(linked)
+        if image:
+            for path, stat in image.unchanged(files):
+                entries[path] = self._entry(path, stat, (image.ref, stat[SIZE]))
+            files = [file for file in files if file[0] not in entries]
+        self.total = sum(stat[SIZE] for _, stat in files)
 
         batches = list(_batches(files))
         for batch, results in zip(batches, self._read_all(batches), strict=True):
             for (path, stat), result in zip(batch, results, strict=True):
-                entries[path] = self._entry(path, stat, result)
+                entry = self._entry(path, stat, result)
+                entries[path] = image.recognized(path, entry) if image and entry else entry
         return entries
 
     def _read_all(self, batches: list[_Batch]) -> Iterator[list[_Result]]:
@@ -90,32 +102,27 @@ class Reader:
             pool.shutdown(cancel_futures=True)
 
     def _read(self, batch: _Batch) -> list[_Result]:
-        read: list[bytes | _Result] = []
-        for path, stat in batch:
-            location = self._scanner.root + b"/" + path
-            if stat[SIZE] > blobs.WHOLE_FILE:
-                read.append(self._stream(location))
-                continue
-            try:
-                read.append(os.readlink(location) if S_ISLNK(stat[MODE]) else read_file(location, stat[SIZE]))
-            except OSError as error:
-                read.append(error)
+        small = [(path, stat[SIZE], S_ISLNK(stat[MODE])) for path, stat in batch if stat[SIZE] <= blobs.WHOLE_FILE]
+        contents = iter(self._source.whole(small))
+        read = [self._stream(path) if stat[SIZE] > blobs.WHOLE_FILE else next(contents) for path, stat in batch]
         whole = [item for item in read if isinstance(item, bytes)]
         refs = iter(self._objects.put_many(whole))
         self._count(sum(map(len, whole)))
         return [(next(refs), len(item)) if isinstance(item, bytes) else item for item in read]
 
-    def _stream(self, location: bytes) -> _Result:
+    def _stream(self, path: bytes) -> _Result:
         try:
-            fd = open_file(location)
+            fd = self._source.open(path)
         except OSError as error:
             return error
-        with _Source(fd, self._count) as source:
-            try:
-                return blobs.put_stream(self._objects, source), source.tell()
-            except _Unreadable as failure:
-                cause: OSError = failure.args[0]
-                return cause
+        stream = _Stream(self._source, fd, self._count)
+        try:
+            return blobs.put_stream(self._objects, stream), stream.size
+        except _Unreadable as failure:
+            cause: OSError = failure.args[0]
+            return cause
+        finally:
+            self._source.release(fd)
 
     def _count(self, size: int) -> None:
         if self._abandoned:
@@ -131,7 +138,7 @@ class Reader:
             return None if isinstance(result, FileNotFoundError) else Entry(f"unreadable: {result.strerror}")
         ref, size = result
         kind = SYMLINK if S_ISLNK(stat[MODE]) else FILE
-        leader = self._scanner.link_leader(stat)
+        leader = self._leaders.get((stat[DEVICE], stat[INODE])) if self._leaders else None
         return Entry(kind, S_IMODE(stat[MODE]), stat[UID], stat[GID], _mtime(stat), size, ref, leader)
 
 

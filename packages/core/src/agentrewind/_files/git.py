@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentrewind._errors import RewindError
 from agentrewind._files.tree import DIRECTORY, FILE, Entry, Trees, ancestors, is_directory, join
-from agentrewind._sandbox.rules import Rule
+from agentrewind._sandbox.guest.rules import Rule
 from agentrewind._store import blobs
 from agentrewind._text import shown
 

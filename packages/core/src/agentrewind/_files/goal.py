@@ -1,10 +1,7 @@
 """Works out the state to restore: the target, plus whatever must survive the rewind."""
 
 import os
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from agentrewind._errors import RewindError
 from agentrewind._files import git
@@ -12,13 +9,8 @@ from agentrewind._files.changes import captured, differs
 from agentrewind._files.snapshot import WORKSPACE, Snapshot
 from agentrewind._files.tree import Entry, Trees, ancestors, is_directory, is_within, join
 from agentrewind._patterns import to_rules
-from agentrewind._sandbox.rules import Rules
-from agentrewind._text import clip, shown
-
-MAX_KEEP = 200
-
-# Of the surrogates, only those that stand for undecodable bytes can be in a name.
-_NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+from agentrewind._sandbox.guest.rules import Rules
+from agentrewind._text import shown
 
 
 @dataclass
@@ -29,35 +21,6 @@ class Goal:
     foreign: list[bytes] = field(default_factory=list)
     """Other people's changes that stay."""
     notes: list[str] = field(default_factory=list)
-
-
-def normalize_keep(workspace: str, keep: Sequence[str | os.PathLike[str]]) -> list[str]:
-    """Make each item relative to the workspace, or refuse it."""
-    if isinstance(keep, str | os.PathLike):
-        keep = [keep]
-    if len(keep) > MAX_KEEP:
-        raise RewindError(f"`keep` takes at most {MAX_KEEP} items. Name directories or patterns instead.")
-    return [_relative(workspace, os.fspath(item)) for item in keep]
-
-
-def _relative(workspace: str, given: str) -> str:
-    if not given.strip() or _NOT_IN_A_PATH.search(given) or len(given) > 4096:
-        raise RewindError(f"{clip(given, 80)!r} in `keep` is not a path. Name a file, directory or pattern.")
-    # Symlinks on the way are followed. One at the end is itself what to keep, unless it names the workspace.
-    directory, name = os.path.split(os.path.join(workspace, given).rstrip("/") or "/")
-    path = os.path.normpath(os.path.join(os.path.realpath(directory), name))
-    if not Path(path).is_relative_to(workspace):
-        path = os.path.realpath(path)
-    if not Path(path).is_relative_to(workspace) or given.startswith("~/"):
-        raise RewindError(
-            f"{shown(given)} in `keep` is outside the workspace {shown(workspace)}. "
-            "A rewind changes nothing there, so leave it out."
-        )
-    if (item := os.path.relpath(path, workspace)) == ".":
-        return item
-    # Slashes mean something to a pattern: one at the end asks for directories, and any other anchors it.
-    anchor = "./" if "/" in given.rstrip("/") and "/" not in item else ""
-    return anchor + item + ("/" if given.endswith("/") else "")
 
 
 class GoalBuilder:
@@ -96,7 +59,8 @@ class GoalBuilder:
 
     def keep(self, item: str) -> None:
         """A path that exists on either side is taken literally, and anything else as a gitignore pattern."""
-        present, path = self._present.workspace, b"" if item == "." else os.fsencode(os.path.normpath(item))
+        present, path = self._present.workspace, os.fsencode(os.path.normpath(item)).lstrip(b"/")
+        path = b"" if path == b"." else path
         if self._trees.lookup(present, path) or self._trees.lookup(self._tree, path):
             paths = [path]
         else:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from agentrewind._errors import RewindError
 from agentrewind._files.tree import DIRECTORY, Change, Entry, Trees, ancestors, is_directory, is_uncaptured, parent
-from agentrewind._sandbox.rules import Rules
-from agentrewind._sandbox.scan import EXCLUDED
-from agentrewind._sandbox.write import Writer
+from agentrewind._sandbox.guest.rules import Rules
+from agentrewind._sandbox.guest.scan import EXCLUDED
+from agentrewind._sandbox.guest.write import Writer
 from agentrewind._text import shown, size
 
 _BLOCK = 4096
@@ -114,19 +114,18 @@ def _choose_writes(trees: Trees, plan: Plan, changes: list[Change]) -> Plan:
     return plan
 
 
-def require_access(trees: Trees, plan: Plan) -> None:
-    writer = Writer(plan.location)
+def require_access(trees: Trees, plan: Plan, writer: Writer) -> None:
     for path in plan.directories():
         if is_directory(trees.lookup(plan.present, path)) and (obstacle := writer.obstacle(path)):
             raise RewindError(
                 f"{shown(os.path.join(plan.location, path))} {obstacle}. Make it writable, or exclude it."
             )
     for path, old, new in plan.changes:
-        if is_directory(old) and not is_directory(new) and os.path.ismount(os.path.join(plan.location, path)):
+        if is_directory(old) and not is_directory(new) and writer.is_mount(path):
             raise RewindError(f"{shown(path)} must go, but it is a mount point. Unmount it, or exclude it.")
 
 
-def require_space(plan: Plan, stored: dict[bytes, int]) -> None:
+def require_space(plan: Plan, stored: dict[bytes, int], writer: Writer) -> None:
     """`stored` is what each path to write takes on disk. What goes first makes room for what comes after."""
     used = -sum(old.size for _, old, new in plan.changes if old and not new and not old.link)
     peak = 0
@@ -135,7 +134,7 @@ def require_space(plan: Plan, stored: dict[bytes, int]) -> None:
             used += -(-stored[path] // _BLOCK) * _BLOCK
             peak = max(peak, used)
             used -= old.size if old and not old.link else 0
-    if peak and peak > (free := Writer(plan.location).free_bytes()):
+    if peak and peak > (free := writer.free_bytes()):
         raise RewindError(
             f"The rewind needs {size(peak)} on the disk of {shown(plan.location)}, and {size(free)} is free. "
             "Free some space, then rewind again."

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from agentrewind._files.plan import Plan
-from agentrewind._files.tree import SYMLINK, Change, Entry, Trees, is_directory
-from agentrewind._sandbox.write import Metadata, Writer
+from agentrewind._files.root import Place
+from agentrewind._files.tree import SYMLINK, Change, Entry, is_directory
+from agentrewind._sandbox.guest.write import Metadata, Writer
 from agentrewind._store import blobs
 
 
 class Restore:
-    def __init__(self, trees: Trees, plan: Plan) -> None:
-        self._trees = trees
+    def __init__(self, place: Place, plan: Plan) -> None:
+        self._place, self._trees = place, place.trees
         self._plan = plan
         self._done: dict[bytes, Entry | None] = {}
         self._disturbed: list[bytes] = []
@@ -20,7 +21,7 @@ class Restore:
     def run(self, also_stamp: Iterable[bytes] = ()) -> None:
         plan, lookup = self._plan, self._trees.lookup
         directories = plan.directories()
-        with closing(Writer(plan.location)) as writer:
+        with self._writer() as writer:
             for path in directories:
                 if is_directory(lookup(plan.present, path)):
                     self._disturbed.append(path)
@@ -50,13 +51,13 @@ class Restore:
         changes = [Change(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
         changes = [change for change in changes if change.old or change.new]
         back = _WayBack(plan.location, plan.present, plan.present, False, changes, self._links_back(changes))
-        with closing(Writer(plan.location)) as writer:
+        with self._writer() as writer:
             for path, now, _ in changes:
                 if is_directory(now):
                     with suppress(FileNotFoundError):
                         writer.unlock(path)
         back.absent = {path for path, now, _ in changes if not is_directory(now)}
-        Restore(trees, back).run(also_stamp=self._disturbed)
+        Restore(self._place, back).run(also_stamp=self._disturbed)
 
     def _links_back(self, changes: list[Change]) -> dict[bytes, bytes]:
         """A name of a hard-link group rejoins one that the restore did not reach, if there is any."""
@@ -89,7 +90,11 @@ class Restore:
         elif entry.kind == SYMLINK:
             writer.write_symlink(path, self._trees.objects.get(entry.ref), self._metadata(entry))
         else:
-            writer.write_file(path, blobs.read(self._trees.objects, entry.ref), self._metadata(entry))
+            ref = self._place.image.stored(path, entry) if self._place.image else entry.ref
+            writer.write_file(path, blobs.read(self._trees.objects, ref), self._metadata(entry))
+
+    def _writer(self) -> "closing[Writer]":
+        return closing(self._place.sandbox.load_as_root(Writer, self._plan.location))
 
     def _metadata(self, entry: Entry) -> Metadata:
         return Metadata(entry.mode, entry.uid, entry.gid, None if self._plan.fresh else entry.mtime)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from agentrewind._files.tree import Entry
-from agentrewind._sandbox.rules import Rule
+from agentrewind._sandbox.guest.rules import Rule
 from agentrewind._store.objects import Objects, Ref
 
 WORKSPACE = b""

@@ -8,7 +8,7 @@ import msgpack
 import zstandard
 
 from agentrewind._files.tree import Entry
-from agentrewind._sandbox.scan import Seen
+from agentrewind._sandbox.guest.scan import Seen
 
 
 class Cached(NamedTuple):

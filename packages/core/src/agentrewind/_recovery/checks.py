@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentrewind._hooks import CheckResult, hookimpl
 from agentrewind._plugins import emit, manager
-from agentrewind._sandbox.shell import run_command
+from agentrewind._sandbox.guest.command import run_command
 from agentrewind._text import clip
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from agentrewind._recovery.tolerance import tolerated
 from agentrewind._recovery.tools import LIST, REWIND
 from agentrewind._run import memory, queue, rewinding
 from agentrewind._run.live import LiveRun
-from agentrewind._run.opening import PathName
+from agentrewind._run.opening import PathName, Workspace
 from agentrewind._run.rewinding import Request
 from agentrewind._store import records
 
@@ -31,7 +31,7 @@ class Recovery:
     def __init__(
         self,
         name: str,
-        workspace: PathName,
+        workspace: Workspace,
         *,
         harness: str,
         store: PathName | None = None,

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentrewind._errors import RewindError
-from agentrewind._files.goal import normalize_keep
 from agentrewind._recovery.tools import LIST
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
@@ -61,7 +60,7 @@ def validate(run: LiveRun, arguments: Mapping[str, Any]) -> dict[str, Any]:
         raise RewindError('`keep` must be a list of paths, such as ["src/fix.py"].')
     if isinstance(keep, str) and keep.lstrip().startswith("["):
         raise RewindError("`keep` must be a list of paths, not a string that holds one.")
-    return {"checkpoint": target, "lesson": lesson.strip(), "keep": normalize_keep(run.workspace, keep)}
+    return {"checkpoint": target, "lesson": lesson.strip(), "keep": history.keep(keep)}
 
 
 def _origin(history: History, number: int) -> int:

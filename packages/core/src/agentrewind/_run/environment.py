@@ -1,10 +1,9 @@
 """The files and every other part, saved and restored as one."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,13 +17,13 @@ from agentrewind._files.snapshot import Snapshot
 from agentrewind._hooks import Part
 from agentrewind._patterns import to_rules
 from agentrewind._plugins import emit, manager
+from agentrewind._run import opening
 from agentrewind._run.history import History
 from agentrewind._run.values import require_json
 from agentrewind._sandbox import lock
-from agentrewind._sandbox.rules import literal
+from agentrewind._sandbox.sandbox import Sandbox
 from agentrewind._store import blobs
 from agentrewind._store.objects import Ref
-from agentrewind._store.store import Store
 from agentrewind._text import shown
 
 if TYPE_CHECKING:
@@ -47,35 +46,32 @@ class RolledBack(RewindError):
     pass
 
 
-def _files_of(
-    store: Store, workspace: str, config: "RewindConfig", protected: Sequence[str], progress: Progress
-) -> Files:
-    inside = [path for path in (*protected, str(lock.directory())) if path.startswith(workspace + "/")]
-    rules = [*to_rules(config.exclude), *(literal(os.path.relpath(path, workspace)) for path in inside)]
+def _files_of(history: History, sandbox: Sandbox, config: "RewindConfig", progress: Progress) -> Files:
+    run = history.run
+    rules = [*to_rules(config.exclude), *sandbox.rules([*run.settings["protected"], str(lock.directory())])]
     fresh = config.mtimes == "fresh" if config.mtimes else bool(config.exclude)
     scan = ScanSettings(config.max_files, config.max_bytes, config.journal)
-    return Files(store, workspace, FileSettings(rules, fresh, scan), progress)
+    return Files(history.store, run.id, sandbox, FileSettings(rules, fresh, scan), progress)
 
 
-def readers_files(history: History) -> Files:
+@contextmanager
+def readers_files(history: History) -> Iterator[Files]:
     """For looking at the workspace of a run without holding it. What this captures is never committed."""
     from agentrewind._config import load_config
 
-    run = history.run
-    config = load_config(run.settings["config"] | {"journal": False})
-    return _files_of(history.store, run.workspace, config, run.settings["protected"], lambda *_: None)
+    config = load_config(history.run.settings["config"] | {"journal": False})
+    with closing(opening.reach(opening.workspace_of(history.run))) as sandbox:
+        yield _files_of(history, sandbox, config, lambda *_: None)
 
 
 class Environment:
-    def __init__(
-        self, store: Store, run: str, workspace: str, config: "RewindConfig", protected: Sequence[str]
-    ) -> None:
-        self._store = store
-        self._run = run
+    def __init__(self, history: History, sandbox: Sandbox, config: "RewindConfig") -> None:
+        self._store = history.store
+        self._run = history.run.name
         self._next_report = 0.0
-        self.files = _files_of(store, workspace, config, protected, self._report)
+        self.files = _files_of(history, sandbox, config, self._report)
         with _blamed("A plugin could not name its parts"):
-            found = manager().hook.agentrewind_parts(run=run, workspace=workspace)
+            found = manager().hook.agentrewind_parts(run=self._run, workspace=sandbox.name)
         self._parts: dict[str, Part] = {}
         for part in (part for parts in found for part in parts):
             if self._parts.setdefault(part.name, part) is not part:

@@ -1,9 +1,11 @@
 """A run's record. Reading it needs no lock and never restores anything."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
 from agentrewind._errors import NotFound, RewindError
+from agentrewind._files.keep import normalize_keep
 from agentrewind._store import blobs, records
 from agentrewind._store.catalog import snapshot
 from agentrewind._store.objects import Ref
@@ -75,6 +77,9 @@ class History:
         """Effects that still stand, and lie between `target` and the present."""
         between = {len(self.checkpoints), *(checkpoint.id for checkpoint in self.abandoned_by(target))}
         return [effect for effect in self.effects if effect.before in between and not effect.undone]
+
+    def keep(self, items: Sequence[str]) -> list[str]:
+        return normalize_keep(self.run.workspace, self.run.settings.get("container"), items)
 
     def read(self, ref: Ref | None) -> Any:
         with self.store.using():

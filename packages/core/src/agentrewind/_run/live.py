@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from agentrewind._plugins import emit
 from agentrewind._run import opening
 from agentrewind._run.environment import Environment
 from agentrewind._run.history import History
-from agentrewind._run.opening import PathName
+from agentrewind._run.opening import PathName, Workspace
 from agentrewind._store import blobs, records
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import (
@@ -39,27 +39,28 @@ class LiveRun:
     def __init__(
         self,
         name: str,
-        workspace: PathName,
+        workspace: Workspace,
         store: StorePath,
         config: "ConfigSource | None",
         harness: str | None = None,
         protected: Iterable[PathName] = (),
+        moving: bool = False,
     ) -> None:
         opening.require_name(name)
         self.name = name
-        self.workspace = opening.real_path(workspace)
         store_path = locate(store)
-        opening.require_safe(self.workspace, store_path)
         with ExitStack() as stack:
-            self._workspace_lock = opening.lock_workspace(self.workspace, name, store_path)
+            self.sandbox = stack.enter_context(closing(opening.reach(workspace)))
+            self.workspace = self.sandbox.name
+            for path in self.sandbox.host_paths:
+                opening.require_safe(path, store_path)
+            self._workspace_lock = opening.lock_workspace(self.sandbox, name, store_path)
             stack.callback(self._workspace_lock.release)
             self.store = Store(store_path)
             stack.callback(self.store.close)
-            self.config = opening.enrol(self.store, name, self.workspace, config, harness, protected)
+            self.config = opening.enrol(self.store, name, self.sandbox, config, harness, protected, moving)
             self.history = History(self.store, name)
-            self.environment = Environment(
-                self.store, name, self.workspace, self.config, self.history.run.settings["protected"]
-            )
+            self.environment = Environment(self.history, self.sandbox, self.config)
             stack.callback(self.environment.files.reset)
             self._resources = stack.pop_all()
         self.closed = False

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentrewind._errors import RewindError
+from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.lock import Busy, WorkspaceLock
+from agentrewind._sandbox.sandbox import Sandbox
 from agentrewind._store import records
+from agentrewind._store.records import RunRow
 from agentrewind._store.store import Store
 from agentrewind._text import clip, shown
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from agentrewind._config import ConfigSource, RewindConfig
 
 type PathName = str | os.PathLike[str]
+type Workspace = PathName | Container
 
 _NAME_LIMIT = 200
 
@@ -34,6 +38,20 @@ def real_path(path: PathName) -> str:
     return os.path.realpath(os.path.expanduser(text))
 
 
+def reach(workspace: Workspace) -> Sandbox:
+    if not isinstance(workspace, Container):
+        return Sandbox(real_path(workspace))
+    from agentrewind._sandbox.docker.sandbox import ContainerSandbox
+
+    return ContainerSandbox(workspace)
+
+
+def workspace_of(run: RunRow) -> Workspace:
+    if not (saved := run.settings.get("container")):
+        return run.workspace
+    return Container(saved["id"], saved["paths"], workdir=saved["workdir"], protect=saved["protect"])
+
+
 def require_safe(workspace: str, store: Path) -> None:
     if Path(real_path("~")).is_relative_to(workspace) or workspace == "/":
         raise RewindError(
@@ -47,26 +65,27 @@ def require_safe(workspace: str, store: Path) -> None:
         )
 
 
-def lock_workspace(workspace: str, name: str, store: Path) -> WorkspaceLock:
+def lock_workspace(sandbox: Sandbox, name: str, store: Path) -> WorkspaceLock:
     try:
-        return WorkspaceLock(workspace, name, str(store))
+        return WorkspaceLock([sandbox.name, *sandbox.host_paths], name, str(store))
     except Busy as busy:
         holder = busy.holder
         raise WorkspaceBusy(
-            f"The run {holder.run} (process {holder.pid}) is live in {shown(holder.workspace)}, and two runs "
+            f"The run {holder.run} (process {holder.pid}) is live in {shown(holder.places[0])}, and two runs "
             "in one directory would rewind each other's work. Wait for it, or use a copy or a git worktree."
         ) from None
     except OSError as error:
-        raise RewindError(f"Cannot lock the workspace {shown(workspace)}: {error}.") from error
+        raise RewindError(f"Cannot lock the workspace {shown(sandbox.name)}: {error}.") from error
 
 
 def enrol(
     store: Store,
     name: str,
-    workspace: str,
+    sandbox: Sandbox,
     config: "ConfigSource | None",
     harness: str | None,
     protected: Iterable[PathName],
+    moving: bool,
 ) -> "RewindConfig":
     """Create the run or check that it is this one, and save the settings that later openers rely on."""
     from agentrewind._config import RewindConfig, load_config
@@ -74,15 +93,17 @@ def enrol(
     if not isinstance(config, RewindConfig | Mapping | str | os.PathLike | None):
         raise RewindError(f"`config` must be a RewindConfig, a mapping or a YAML file, not {clip(repr(config), 80)}.")
     given = None if config is None else load_config(config)
+    workspace = sandbox.name
     with store.using(), store.commit():
-        if not os.path.isdir(workspace) and not records.runs(store.db, "name = ?", name):
+        if sandbox.is_local and not os.path.isdir(workspace) and not records.runs(store.db, "name = ?", name):
             raise RewindError(f"The workspace {shown(workspace)} is not a directory. Create it first.")
         records.create_run(store.db, name, workspace)
         (row,) = records.runs(store.db, "name = ?", name)
-        if row.workspace != workspace:
+        if row.workspace != workspace and not moving:
+            movable = sandbox.settings and row.settings.get("container")
             raise RewindError(
                 f"The run {name} belongs to the workspace {shown(row.workspace)}, not {shown(workspace)}. "
-                "Choose another name."
+                + ("Choose another name, or use `agentrewind move`." if movable else "Choose another name.")
             )
         if harness and row.settings.get("harness") not in (None, harness):
             raise RewindError(f"The run {name} was made by {row.settings['harness']}, so {harness} cannot resume it.")
@@ -93,10 +114,12 @@ def enrol(
                     f"`agentrewind checkpoint {other.name}` completes that."
                 )
         chosen = given or load_config(row.settings.get("config", {}))
-        settings = {
+        settings: dict[str, object] = {
             "config": chosen.model_dump(mode="json", exclude_defaults=True),
             "harness": harness or row.settings.get("harness"),
             "protected": sorted({*row.settings.get("protected", ()), *map(real_path, protected)}),
         }
+        if sandbox.settings and not moving:
+            settings["container"] = sandbox.settings
         records.save_settings(store.db, row.id, row.settings | settings)
     return chosen

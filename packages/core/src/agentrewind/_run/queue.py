@@ -2,7 +2,6 @@
 
 import uuid
 
-from agentrewind._files.goal import normalize_keep
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
@@ -14,7 +13,7 @@ from agentrewind._store.records import RequestRecord
 def put(history: History, request: Request) -> RequestRecord:
     history.checkpoint(request.target)
     require_lesson(request.lesson)
-    keep = normalize_keep(history.run.workspace, request.keep)
+    keep = history.keep(request.keep)
     record = RequestRecord(uuid.uuid4().hex, request.kind, request.target, request.lesson, keep)
     with history.store.using(), history.store.commit():
         records.save(history.store.db, history.run.id, record)

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentrewind._errors import DamagedStore, HalfRestored, RewindError
 from agentrewind._files import changes
-from agentrewind._files.goal import Goal, normalize_keep
+from agentrewind._files.goal import Goal
 from agentrewind._files.part import Files
 from agentrewind._files.tree import Change
 from agentrewind._hooks import Effect
@@ -103,9 +103,8 @@ def undo_request(history: History) -> Request:
 def preview(history: History, request: Request) -> Preview:
     """What a direct rewind would do to the files, or why it would be refused. Needs no lock and saves nothing."""
     require_lesson(request.lesson)
-    target, keep = (history.checkpoint(request.target).files, normalize_keep(history.run.workspace, request.keep))
-    with history.store.using(), _refused_if_damaged(request):
-        files = readers_files(history)
+    target, keep = history.checkpoint(request.target).files, history.keep(request.keep)
+    with history.store.using(), _refused_if_damaged(request), readers_files(history) as files:
         present = files.capture(covering=target)
         goal = files.goal(present, target, keep, ())
         plans = files.plan(present, goal.snapshot)
@@ -159,7 +158,7 @@ def _refused_if_damaged(request: Request) -> Iterator[None]:
 def _prepare(run: LiveRun, request: Request) -> _Prepared:
     place = request.mark or run.history.checkpoint(request.target)
     require_lesson(request.lesson)
-    keep = normalize_keep(run.workspace, request.keep)
+    keep = run.history.keep(request.keep)
     environment = run.environment
     cursor, files = run.look(full=True, covering=place.files)
     for tries_left in reversed(range(3)):
@@ -217,11 +216,11 @@ def _describe(files: Files, goal: Goal, restoration: Restoration) -> Preview:
     plan = restoration.plans[0]
     visible = list(changes.visible(files.trees, plan.changes))
     lists = {
-        "reverted": changes.names(change.path for change in visible),
-        "kept": changes.names(goal.kept),
+        "reverted": files.names(change.path for change in visible),
+        "kept": files.names(goal.kept),
         "unmatched": [shown(item) for item in goal.unmatched],
-        "foreign": changes.names(goal.foreign),
-        "left": [f"{shown(path)} ({reason})" for path, reason in sorted(plan.left.items())],
+        "foreign": files.names(goal.foreign),
+        "left": [f"{files.label(path)} ({reason})" for path, reason in sorted(plan.left.items())],
         "parts": [part.name for part, _, _ in restoration.parts],
         "notes": goal.notes + restoration.notes,
     }

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Self
 from agentrewind._errors import RewindError
 from agentrewind._run import memory, rewinding
 from agentrewind._run.live import LiveRun
+from agentrewind._run.opening import Workspace
 from agentrewind._run.rewinding import Request
 from agentrewind._run.values import require_json
 from agentrewind._store.records import CheckpointRecord
@@ -69,7 +70,7 @@ class Run:
     def open(
         cls,
         name: str,
-        workspace: str | os.PathLike[str],
+        workspace: Workspace,
         store: str | os.PathLike[str] | None = None,
         config: "ConfigSource | None" = None,
     ) -> Self:

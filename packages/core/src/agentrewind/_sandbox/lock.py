@@ -17,7 +17,8 @@ from weakref import WeakSet
 
 
 class Holder(NamedTuple):
-    workspace: str
+    places: list[str]
+    """The workspace, then any directories of this machine that it has mounted."""
     run: str
     store: str
     pid: int
@@ -46,10 +47,10 @@ os.register_at_fork(after_in_child=_drop_inherited)
 
 
 class WorkspaceLock:
-    def __init__(self, workspace: str, run: str, store: str) -> None:
+    def __init__(self, places: list[str], run: str, store: str) -> None:
         with _registry() as registry:
             for holder in _live(registry):
-                if os.path.commonpath([workspace, holder.workspace]) in (workspace, holder.workspace):
+                if any(_nested(ours, theirs) for ours in places for theirs in holder.places):
                     raise Busy(holder)
             self._path = registry / uuid.uuid4().hex
             self._file = FileIO(self._path, "x")
@@ -57,7 +58,7 @@ class WorkspaceLock:
                 _held.add(self._file)
                 # Written in full before it is locked, as others read whatever is locked.
                 with open(self._file.fileno(), "w", closefd=False) as text:
-                    json.dump([workspace, run, store, os.getpid()], text)
+                    json.dump([places, run, store, os.getpid()], text)
                 fcntl.flock(self._file, fcntl.LOCK_EX)
             except BaseException:
                 self.release()
@@ -67,6 +68,10 @@ class WorkspaceLock:
         if not self._file.closed:
             with self._file:
                 self._path.unlink(missing_ok=True)
+
+
+def _nested(one: str, other: str) -> bool:
+    return Path(one).is_relative_to(other) or Path(other).is_relative_to(one)
 
 
 def holders() -> list[Holder]:

@@ -1,6 +1,5 @@
 """Byte strings of any size, cut where their content says so that an edit stores only its neighbourhood."""
 
-import io
 import json
 from collections.abc import Iterator
 from itertools import batched
@@ -19,7 +18,8 @@ _JSON_CHUNK = 4 << 10
 _FAN_OUT = 32
 
 
-def put_stream(objects: Objects, stream: io.FileIO) -> Ref:
+def put_stream(objects: Objects, stream: Any) -> Ref:
+    """`stream` is anything with `readinto`."""
     chunks = (bytes(chunk.data) for chunk in FastCDC(_FILE_CHUNK).cut_stream(stream))
     return _join(objects, [ref for batch in batched(chunks, 8) for ref in objects.put_many(list(batch))])
 

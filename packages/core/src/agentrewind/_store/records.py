@@ -202,6 +202,18 @@ def load_mark(db: sqlite3.Connection, run: str, key: str) -> MarkRecord | None:
         return MarkRecord(**_unpack(row[0])) if row else None
 
 
+def load_image_copies(db: sqlite3.Connection, run: str) -> dict[bytes, Ref]:
+    """The files that were fetched from the run's container image, by path."""
+    rows = db.execute("SELECT key, body FROM records WHERE run = ? AND kind = 'image'", (run,)).fetchall()
+    with _decoding():
+        return {path: _unpack(body)["content"] for path, body in rows}
+
+
+def save_image_copies(db: sqlite3.Connection, run: str, copies: dict[bytes, Ref]) -> None:
+    rows = [(run, path, msgpack.packb({"content": ref})) for path, ref in copies.items()]
+    db.executemany("REPLACE INTO records VALUES (?, 'image', ?, ?)", rows)
+
+
 def first_request(db: sqlite3.Connection, run: str) -> RequestRecord | None:
     query = "SELECT body FROM records WHERE run = ? AND kind = ? ORDER BY rowid"
     rows = db.execute(query, (run, RequestRecord.KIND)).fetchall()

@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Sequence, Union
 
-type Rule = Sequence[str | bool]
+Rule = Sequence[Union[str, bool]]
 """A regular expression, whether a match excludes, and whether directories are matched with a final slash."""
 
 
 class Rules:
     """The last rule that matches decides, as in a .gitignore file."""
 
-    def __init__(self, rules: Iterable[Rule]) -> None:
+    def __init__(self, rules: "Iterable[Rule]") -> None:
         self._rules = [(re.compile(str(rule[0]), re.DOTALL).search, rule[1], rule[2]) for rule in rules][::-1]
 
     def __bool__(self) -> bool:

@@ -3,12 +3,16 @@
 The kernel queues an event before the writing call returns, so draining at a step boundary is a true barrier.
 """
 
-import ctypes
 import errno
 import os
 import struct
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+
+try:
+    import ctypes
+except ImportError:  # A minimal Python, such as Debian's python3-minimal.
+    ctypes = None  # type: ignore[assignment]
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE = 0x2, 0x4, 0x8
 _NAME_CHANGED = 0x40 | 0x80 | 0x100 | 0x200  # moved from, moved to, created, deleted
@@ -36,27 +40,28 @@ class Unavailable(Exception):
     """The journal cannot be trusted here. Changes are found by stat instead."""
 
 
-@dataclass
 class Touched:
-    paths: set[bytes] = field(default_factory=set)
-    written: set[bytes] = field(default_factory=set)
-    """Files to read again, whatever their stat says."""
-    replaced: set[bytes] = field(default_factory=set)
-    """Directories that came or went: anything below them may differ."""
-    complete: bool = True
+    def __init__(self, paths: "Iterable[bytes]" = (), complete: bool = True) -> None:
+        self.paths = set(paths)
+        self.written: set[bytes] = set()
+        """Files to read again, whatever their stat says."""
+        self.replaced: set[bytes] = set()
+        """Directories that came or went: anything below them may differ."""
+        self.complete = complete
 
 
 class Journal:
-    def __init__(self) -> None:
-        if not sys.platform.startswith("linux"):
-            raise Unavailable("inotify needs Linux")
+    def __init__(self, trust_root: bool) -> None:
+        """A container's root changes only through this kernel, even where it is FUSE."""
+        if not sys.platform.startswith("linux") or ctypes is None:
+            raise Unavailable("inotify needs Linux and ctypes")
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._fd < 0:
             raise Unavailable(f"inotify is not available: {os.strerror(ctypes.get_errno())}")
         self._paths: dict[int, bytes] = {}
         self._watches: dict[bytes, int] = {}
-        self._local_devices: set[int] = set()
+        self._local_devices = {os.stat("/").st_dev} if trust_root else set()
 
     def close(self) -> None:
         os.close(self._fd)

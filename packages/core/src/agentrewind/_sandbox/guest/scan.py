@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
 from stat import S_ISBLK, S_ISDIR, S_ISFIFO, S_ISLNK, S_ISREG, S_ISSOCK
+from typing import Tuple, Union
 
-from agentrewind._sandbox.journal import Journal, Touched, Unavailable
-from agentrewind._sandbox.rules import Rules
+from agentrewind._sandbox.guest.journal import Journal, Touched, Unavailable
+from agentrewind._sandbox.guest.rules import Rule, Rules
 
-type Stat = tuple[int, int, int, int, int, int, int, int, int]
+Stat = Tuple[int, int, int, int, int, int, int, int, int]
 MODE, SIZE, MTIME, CTIME, UID, GID, LINKS, INODE, DEVICE = range(9)
 
-type Seen = Stat | str
+Seen = Union[Stat, str]
 """A path's stat, or the reason why it is not captured."""
 
 EXCLUDED = "excluded"
@@ -27,7 +28,8 @@ _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class TooLarge(Exception):
-    def __init__(self, by_count: bool, largest: list[tuple[bytes, int]]) -> None:
+    def __init__(self, by_count: bool, largest: "list[tuple[bytes, int]]") -> None:
+        super().__init__(by_count, largest)
         self.by_count = by_count
         self.largest = largest
 
@@ -42,18 +44,18 @@ def _join(directory: bytes, name: bytes) -> bytes:
     return directory + b"/" + name if directory else name
 
 
-def _is_file(seen: Seen | None) -> bool:
+def _is_file(seen: "Seen | None") -> bool:
     return isinstance(seen, tuple) and not S_ISDIR(seen[MODE])
 
 
 class Scanner:
     """Paths are bytes relative to the root, which is itself the empty path."""
 
-    def __init__(self, root: bytes, rules: Rules, max_files: int, max_bytes: int, journal: bool) -> None:
+    def __init__(self, root: bytes, rules: "Iterable[Rule]", max_files: int, max_bytes: int, journal: bool) -> None:
         self.root = root
         self.known: dict[bytes, dict[bytes, Seen]] = {}
         """What each directory held at the last look."""
-        self._rules = rules
+        self._rules = Rules(rules)
         self._max_files, self._max_bytes = max_files, max_bytes
         self.files = self._bytes = 0
         self._slack: tuple[float, float] = (0, 0)
@@ -69,21 +71,21 @@ class Scanner:
         self._journal: Journal | None = None
         if journal:
             with suppress(Unavailable):
-                self._journal = Journal()
+                self._journal = Journal(trust_root=root == b"/")
 
     def close(self) -> None:
         journal, self._journal = self._journal, None
         if journal:
             journal.close()
 
-    def adopt(self, known: dict[bytes, dict[bytes, Seen]]) -> None:
+    def adopt(self, known: "dict[bytes, dict[bytes, Seen]]") -> None:
         """Start from what an earlier scanner knew. The first scan checks all of it."""
         self.known = known
         for directory, names in known.items():
             for name, seen in names.items():
                 self._count(_join(directory, name), seen, +1)
 
-    def scan(self, *, full: bool = False, only: Iterable[bytes] | None = None) -> dict[bytes, Seen | None]:
+    def scan(self, *, full: bool = False, only: "Iterable[bytes] | None" = None) -> "dict[bytes, Seen | None]":
         """Map each changed path to what it is now, or to None if it is gone.
 
         `only` names what a restore has just written. Without a journal, nothing else is looked at.
@@ -118,19 +120,31 @@ class Scanner:
 
     def retry(self, path: bytes) -> None:
         """Report the path again at the next scan: reading it failed."""
-        self._retry.paths.add(path)
-        self._retry.written.add(path)
+        self.distrust([path])
         directory, _, name = path.rpartition(b"/")
         seen = self.known.get(directory, {}).get(name)
         if isinstance(seen, tuple):
             self.known[directory][name] = _distrusted(seen)
 
-    def link_leader(self, stat: Stat) -> bytes | None:
-        """The first of the paths under the root that share this inode, if several do."""
-        paths = self._linked.get((stat[DEVICE], stat[INODE]), ()) if stat[LINKS] > 1 else ()
-        return min(paths) if len(paths) > 1 else None
+    def distrust(self, paths: "Iterable[bytes]") -> None:
+        """Report these files at the next scan, whatever their stat says."""
+        for path in paths:
+            self._retry.paths.add(path)
+            self._retry.written.add(path)
 
-    def _read_again(self, paths: set[bytes]) -> None:
+    def link_leaders(self, inodes: "Iterable[tuple[int, int]]") -> "dict[tuple[int, int], bytes]":
+        """For each that has several names under the root, the first of them."""
+        groups = ((inode, self._linked.get(inode, ())) for inode in inodes)
+        return {inode: min(paths) for inode, paths in groups if len(paths) > 1}
+
+    def knowledge(self) -> "dict[bytes, dict[bytes, Seen]]":
+        return self.known
+
+    def seen(self, path: bytes) -> Seen:
+        directory, _, name = path.rpartition(b"/")
+        return self.known[directory][name]
+
+    def _read_again(self, paths: "set[bytes]") -> None:
         self._written, self._written_in = paths, {path.rpartition(b"/")[0] for path in paths}
 
     def _visit(self, touched: Touched) -> None:
@@ -170,7 +184,7 @@ class Scanner:
                 if type(seen) is tuple and S_ISDIR(seen[MODE]) and known[name] != EXCLUDED
             ]
 
-    def _list(self, directory: bytes, stat: Stat) -> dict[bytes, Seen]:
+    def _list(self, directory: bytes, stat: Stat) -> "dict[bytes, Seen]":
         location = self.root + b"/" + directory if directory else self.root
         if self._journal:
             try:
@@ -202,7 +216,7 @@ class Scanner:
             self._root_stat = None
             self._changes = {b"": seen}
 
-    def _look(self, path: bytes) -> Seen | None:
+    def _look(self, path: bytes) -> "Seen | None":
         try:
             return _stat(os.lstat(self.root + b"/" + path if path else self.root))
         except (FileNotFoundError, NotADirectoryError):
@@ -210,7 +224,7 @@ class Scanner:
         except OSError as error:
             return f"unreadable: {error.strerror}"
 
-    def _update(self, directory: bytes, name: bytes, seen: Seen | None) -> Stat | None:
+    def _update(self, directory: bytes, name: bytes, seen: "Seen | None") -> "Stat | None":
         """Record what a path is now. Returns its stat if it is a directory to walk."""
         path, known = _join(directory, name), self.known[directory]
         before = known.get(name)
@@ -234,7 +248,7 @@ class Scanner:
                 self._newly_linked.add((seen[DEVICE], seen[INODE]))
         return walkable
 
-    def _reason_to_skip(self, path: bytes, mode: int) -> str | None:
+    def _reason_to_skip(self, path: bytes, mode: int) -> "str | None":
         if self._rules and self._rules.match(path, S_ISDIR(mode)):
             return EXCLUDED
         if S_ISREG(mode) or S_ISDIR(mode) or S_ISLNK(mode):
@@ -257,7 +271,7 @@ class Scanner:
                     self._changes[path] = None
                     stack.append(path)
 
-    def _count(self, path: bytes, seen: Seen | None, sign: int) -> None:
+    def _count(self, path: bytes, seen: "Seen | None", sign: int) -> None:
         if not isinstance(seen, tuple):
             return
         self.files += sign
@@ -269,7 +283,8 @@ class Scanner:
             others = tuple(other for other in self._linked.pop(inode, ()) if other != path)
             if others:
                 self._relinked.add(inode)
-            if paths := (*others, path) if sign > 0 else others:
+            paths = (*others, path) if sign > 0 else others
+            if paths:
                 self._linked[inode] = paths
 
     def _recheck_links(self) -> None:
@@ -301,7 +316,7 @@ class Scanner:
             raise TooLarge(by_count, totals.most_common(5))
 
 
-def _access(seen: Seen | None) -> tuple[int, ...] | None:
+def _access(seen: "Seen | None") -> "tuple[int, ...] | None":
     """What decides which entries a directory shows."""
     return (seen[MODE], seen[UID], seen[GID], seen[INODE], seen[DEVICE]) if isinstance(seen, tuple) else None
 
@@ -309,7 +324,7 @@ def _access(seen: Seen | None) -> tuple[int, ...] | None:
 def _settled(stat: Stat) -> bool:
     """Whether any later write is sure to change this stat."""
     tick = _TICK if stat[CTIME] % 1_000_000_000 else _COARSE_TICK
-    wait = stat[CTIME] + tick - time.time_ns()
+    wait = stat[CTIME] + tick - int(time.time() * 1e9)
     if 0 < wait <= _TICK and stat[SIZE] >= _WORTH_WAITING_FOR:
         time.sleep(wait / 1e9)
         return True

@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_LOOKS = 0.05
 
 
 class Finished(NamedTuple):
-    exit_code: int | None
+    exit_code: "int | None"
     """None if it ran out of time."""
     output: str
 
@@ -28,7 +28,7 @@ class _Output:
 
     def drain(self, pipe: IO[bytes]) -> None:
         with pipe:
-            while data := os.read(pipe.fileno(), 1 << 16):
+            for data in iter(lambda: os.read(pipe.fileno(), 1 << 16), b""):
                 room = _KEPT - len(self._head)
                 self._size += len(data)
                 self._head += data[:room]

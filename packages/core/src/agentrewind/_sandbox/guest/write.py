@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from stat import S_IMODE, S_IRWXU, S_ISDIR
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 TEMPORARY = b".agentrewind-restoring"
 """One fixed name, so that finishing an interrupted restore finds what it left."""
@@ -17,7 +17,7 @@ class Metadata(NamedTuple):
     mode: int
     uid: int
     gid: int
-    mtime: int | None
+    mtime: Optional[int]
     """None is the present time."""
 
 
@@ -58,7 +58,7 @@ class Writer:
         with suppress(FileExistsError):
             os.mkdir(name, S_IRWXU, dir_fd=fd)
 
-    def write_file(self, path: bytes, chunks: Iterable[bytes], metadata: Metadata) -> None:
+    def write_file(self, path: bytes, chunks: "Iterable[bytes]", metadata: Metadata) -> None:
         def create(directory: int) -> None:
             fd = os.open(TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
             with open(fd, "wb") as file:
@@ -112,7 +112,7 @@ class Writer:
             if S_IMODE(os.fstat(fd).st_mode) != metadata.mode:
                 raise
 
-    def obstacle(self, path: bytes) -> str | None:
+    def obstacle(self, path: bytes) -> "str | None":
         """Why the names in a directory cannot be changed, if they cannot."""
         location = os.path.join(self._root, path)
         if os.statvfs(location).f_flag & os.ST_RDONLY:
@@ -121,6 +121,9 @@ class Writer:
             return "belongs to another user and is not writable"
         return None
 
+    def is_mount(self, path: bytes) -> bool:
+        return os.path.ismount(os.path.join(self._root, path))
+
     def free_bytes(self) -> int:
         location = self._root
         while not os.path.isdir(location):
@@ -128,7 +131,7 @@ class Writer:
         usage = os.statvfs(location)
         return (usage.f_bfree if os.geteuid() == 0 else usage.f_bavail) * usage.f_frsize
 
-    def _replace(self, path: bytes, create: Callable[[int], None]) -> None:
+    def _replace(self, path: bytes, create: "Callable[[int], None]") -> None:
         directory, _, name = path.rpartition(b"/")
         fd = self._directory(directory)
         try:
@@ -146,7 +149,7 @@ class Writer:
         except FileNotFoundError:
             return False
 
-    def _parent(self, path: bytes) -> tuple[int | None, bytes]:
+    def _parent(self, path: bytes) -> "tuple[int | None, bytes]":
         if not path:
             return None, self._root
         directory, _, name = path.rpartition(b"/")

@@ -1,0 +1,133 @@
+"""Calls the `guest` package in another process, over any pair of byte streams."""
+
+import io
+import json
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module, resources
+from itertools import count
+from typing import Any, Protocol
+
+from agentrewind._sandbox import guest
+from agentrewind._sandbox.guest.server import LENGTH, PROTOCOL, Stream
+from agentrewind._sandbox.sandbox import SandboxLost
+
+READY = b"agentrewind guest\n"
+
+BOOTSTRAP = f"""\
+import sys
+if sys.version_info < (3, 6): sys.exit("too old: " + sys.version.split()[0])
+sys.path[:] = [path for path in sys.path if path]
+import importlib.util, json, os, pickle, types
+os.write(1, {READY!r})
+sources, borrowed = json.loads(sys.stdin.buffer.readline().decode())
+class Importer:
+    def find_spec(self, name, *_): return importlib.util.spec_from_loader(name, self, is_package=True) if name in sources else None
+    def create_module(self, spec): return None
+    def exec_module(self, module): exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
+sys.meta_path.insert(0, Importer())
+if borrowed: del os.environ["PYTHONHOME"]
+for name in sources: importlib.import_module(name)
+sys.modules["{guest.__name__}.server"].Server().serve(borrowed)
+"""  # noqa: E501
+"""The program to start the other process with. Any Python can read its first lines."""
+
+
+class Pipe(Protocol):
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self, size: int) -> bytes:
+        """Exactly so many bytes, or EOFError."""
+
+    def close(self) -> None: ...
+
+
+class Channel:
+    """Serves one call at a time. The other process must have said READY."""
+
+    def __init__(self, pipe: Pipe, borrowed: str = "") -> None:
+        self.broken = False
+        self._pipe = pipe
+        self._lock = threading.Lock()
+        self._keys = count()
+        pipe.send(json.dumps([_sources(), borrowed]).encode() + b"\n")
+        self._receive()
+
+    def load(self, kind: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        key = next(self._keys)
+        self.call(key, kind, *arguments, **options)
+        return _Proxy(self, key)
+
+    def call(self, key: int, target: Any, /, *arguments: Any, **options: Any) -> Any:
+        """One argument may be an iterator, which is sent as it is read."""
+        streams = [each for each in arguments if isinstance(each, Iterator)]
+        with self._lock:
+            if self.broken:
+                raise SandboxLost("The connection to the sandbox has ended.")
+            try:
+                self._send((key, target, [Stream if isinstance(a, Iterator) else a for a in arguments], options))
+                for stream in streams:
+                    for item in stream:
+                        self._send(item)
+                    self._send(None)
+                succeeded, result = self._receive()
+            except BaseException as error:
+                # Half a message may be under way.
+                self.close()
+                if isinstance(error, EOFError | ConnectionError | pickle.UnpicklingError):
+                    raise SandboxLost(f"The connection to the sandbox has ended. {error}".strip()) from error
+                raise
+        if not succeeded:
+            raise result
+        return result
+
+    def close(self) -> None:
+        self.broken = True
+        self._pipe.close()
+
+    def _send(self, message: Any) -> None:
+        body = pickle.dumps(message, PROTOCOL)
+        self._pipe.send(LENGTH.pack(len(body)) + body)
+
+    def _receive(self) -> Any:
+        (size,) = LENGTH.unpack(self._pipe.receive(LENGTH.size))
+        return _DataOnly(io.BytesIO(self._pipe.receive(size))).load()
+
+
+class _Proxy:
+    def __init__(self, channel: Channel, key: int) -> None:
+        self._call = partial(channel.call, key)
+        self._closed = False
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            with suppress(SandboxLost):
+                self._call("close")
+
+
+class _DataOnly(pickle.Unpickler):
+    """The agent controls the sandbox, so nothing that comes from it may run code here."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_guest = module.startswith(guest.__name__) and module in _sources()
+        found = vars(import_module(module)).get(name) if is_guest or module == "builtins" else None
+        if isinstance(found, type) and (issubclass(found, Exception) or (is_guest and issubclass(found, tuple))):
+            return found
+        raise pickle.UnpicklingError(f"It sent a {module}.{name}.")
+
+
+@cache
+def _sources() -> dict[str, str]:
+    parts = guest.__name__.split(".")
+    sources = {".".join(parts[: depth + 1]): "" for depth in range(len(parts))}
+    for file in resources.files(guest).iterdir():
+        if file.name.endswith(".py") and file.name != "__init__.py":
+            sources[f"{guest.__name__}.{file.name[:-3]}"] = file.read_text("utf-8")
+    return sources

@@ -1,0 +1,1 @@
+"""A running Docker container as a sandbox."""

@@ -1,0 +1,52 @@
+"""Reads paths that may have become something else since they were scanned."""
+
+import os
+from collections.abc import Iterable
+from stat import S_ISREG
+
+# Never follow a symlink, and never wait on a FIFO.
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+class Source:
+    def __init__(self, root: bytes) -> None:
+        self._root = root + b"/"
+
+    def whole(self, files: "Iterable[tuple[bytes, int, bool]]") -> "list[bytes | OSError]":
+        """Each is a path, its size, and whether it is a symlink."""
+        results: list[bytes | OSError] = []
+        for path, size, is_link in files:
+            try:
+                results.append(os.readlink(self._root + path) if is_link else _read(self._root + path, size))
+            except OSError as error:
+                results.append(error)
+        return results
+
+    def open(self, path: bytes) -> int:
+        fd = os.open(self._root + path, _OPEN)
+        if not S_ISREG(os.fstat(fd).st_mode):
+            os.close(fd)
+            raise FileNotFoundError(path)
+        return fd
+
+    def read(self, fd: int, size: int) -> bytes:
+        return os.read(fd, size)
+
+    def release(self, fd: int) -> None:
+        os.close(fd)
+
+    def close(self) -> None:
+        pass
+
+
+def _read(location: bytes, size: int) -> bytes:
+    """At most `size` bytes: whatever was appended since the scan belongs to the next one."""
+    fd = os.open(location, _OPEN)
+    try:
+        data = more = os.read(fd, size)
+        while more and len(data) < size:
+            more = os.read(fd, size - len(data))
+            data += more
+        return data
+    finally:
+        os.close(fd)

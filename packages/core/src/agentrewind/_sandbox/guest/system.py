@@ -1,0 +1,49 @@
+"""What a container looks like from inside."""
+
+import io
+import os
+import re
+import sys
+import tarfile
+from collections.abc import Iterable
+
+
+class System:
+    def mounts(self) -> "dict[bytes, bool]":
+        """Each mount point, and whether it is a directory."""
+        with open("/proc/self/mountinfo", "rb") as table:
+            escaped = [line.split(b" ")[4] for line in table]
+        points = [re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match.group(1), 8)]), each) for each in escaped]
+        return {point: os.path.isdir(point) for point in points}
+
+    def real(self, paths: "Iterable[bytes]") -> "list[bytes]":
+        return [os.path.realpath(path) for path in paths]
+
+    def root_device(self) -> int:
+        return os.stat("/").st_dev
+
+    def pack_interpreter(self, directory: str) -> "tuple[bytes, list[str], str]":
+        """An archive of all that this interpreter has loaded, and its command and home once unpacked in `directory`."""
+        with open("/proc/self/maps") as maps:
+            mapped = {line.split(None, 5)[-1].strip() for line in maps}
+        libraries = {path for path in mapped if ".so" in path and os.path.isfile(path)}
+        modules = {getattr(module, "__file__", None) or "" for module in list(sys.modules.values())}
+        files = {directory + path: path for path in modules if os.path.isfile(path)}
+        files[directory + "/python"] = sys.executable
+        # The loader asks for a library by the name of a link to it.
+        for folder in {os.path.dirname(path) for path in libraries - modules}:
+            for name in os.listdir(folder):
+                if os.path.realpath(os.path.join(folder, name)) in libraries:
+                    files[directory + "/libraries/" + name] = os.path.join(folder, name)
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+            for name, path in files.items():
+                archive.add(path, name)
+        loaders = [os.path.basename(path) for path in libraries if os.path.basename(path).startswith("ld-")]
+        command = [directory + "/python"]
+        if loaders:
+            command = [directory + "/libraries/" + loaders[0], "--library-path", directory + "/libraries", *command]
+        return packed.getvalue(), command, directory + sys.base_prefix
+
+    def close(self) -> None:
+        pass

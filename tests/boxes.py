@@ -1,0 +1,63 @@
+"""Scratch sandboxes that a test can act in, behind AgentRewind's back."""
+
+import os
+import subprocess
+import uuid
+from functools import cache
+
+import pytest
+
+from agentrewind.docker import Container
+
+IMAGE = "agentrewind-test"
+
+
+def docker(*arguments, **options):
+    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.decode(errors="surrogateescape").strip()
+
+
+@cache
+def _missing():
+    try:
+        docker("image", "inspect", IMAGE)
+    except (AssertionError, OSError):
+        return f"needs Docker and the image {IMAGE}, which tests/sandbox/build-image makes"
+    return None
+
+
+def require(missing):
+    """Skips the test for the reason given, if there is one. In CI nothing may be missing."""
+    if missing:
+        (pytest.fail if os.environ.get("AGENTREWIND_TEST_NO_SKIPS") else pytest.skip)(missing)
+
+
+def require_docker():
+    require(_missing())
+
+
+class LocalBox:
+    def __init__(self, directory):
+        self.workspace = self.directory = str(directory)
+
+    def sh(self, script):
+        done = subprocess.run(["bash", "-ec", script], cwd=self.directory, capture_output=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.decode(errors="surrogateescape").strip()
+
+
+class ContainerBox:
+    directory = "/work"
+
+    def __init__(self, *options, image=IMAGE):
+        require_docker()
+        self.name = f"agentrewind-test-{uuid.uuid4().hex[:12]}"
+        self.workspace = Container(self.name)
+        docker("run", "--detach", "--init", "--network=none", "--name", self.name, *options, image)
+
+    def sh(self, script):
+        return docker("exec", "--workdir=/", self.name, "bash", "-ec", f"cd /work 2>/dev/null || true\n{script}")
+
+    def remove(self):
+        subprocess.run(["docker", "rm", "--force", "--volumes", self.name], capture_output=True)
