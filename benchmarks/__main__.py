@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import adapter, footprint, speed, trees
+from benchmarks import adapter, container, footprint, speed, trees
 from benchmarks.speed import GIT, JOURNAL, SCAN, Times
 
 
@@ -35,7 +35,6 @@ def compare(tree: Path, scratch: Path, label: str, targets: Targets) -> dict[str
         rewind = f"{each.rewind * 1e3:,.0f} ms" if each.rewind else ""
         print(f"| {name} | {each.first:.2f} s | {each.step * 1e3:,.1f} ms | {rewind} |")
     ours, git = times[JOURNAL], times[GIT]
-    assert ours.rewind and git.rewind
     targets.at_least(f"step, faster than git{label}", git.step / ours.step, 25, "x")
     targets.at_most(f"step by stat scan, of git's time{label}", times[SCAN].step / git.step, 2, "x")
     targets.at_least(f"rewind, faster than git{label}", git.rewind / ours.rewind, 1.3, "x")
@@ -61,26 +60,48 @@ def measure_footprint(real: Path, scratch: Path, targets: Targets) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--uv", default="uv", help="the uv that builds the tree's venv")
-    parser.add_argument("--quick", action="store_true", help="only the comparison on the smaller tree")
-    options, targets = parser.parse_args(), Targets()
+def measure_container(scratch: Path, targets: Targets) -> None:
+    if not (found := container.measure(scratch / "container-store")):
+        print(f"\nDocker has no image {container.IMAGE}, so containers are left out. See docs/performance.md.")
+        return
+    print(f"\n| an image of {found.image_bytes / 1e6:.0f} MB on {found.driver} | first checkpoint | step | rewind |")
+    print(
+        f"|---|---|---|---|\n| AgentRewind | {found.first:.2f} s | {found.step * 1e3:.1f} ms | {found.rewind:.2f} s |"
+    )
+    print(f"| docker commit | | {found.commit * 1e3:,.0f} ms | {found.commit_and_start:.2f} s |")
+    targets.at_least("container step, faster than commit", found.commit / found.step, 20, "x")
+    targets.at_least("container rewind, faster than commit and start", found.commit_and_start / found.rewind, 3, "x")
+    targets.at_most("container's first checkpoint, of the image", 100 * found.stored / found.image_bytes, 5, "%")
+
+
+def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) -> None:
+    real, tenfold = scratch / "real", scratch / "tenfold"
+    trees.build_real(real, os.path.abspath(shutil.which(uv) or uv))
     if not shutil.which("restic"):
         print("restic is not installed, so it is left out.")
+    small = compare(real, scratch, "", targets)
+    targets.at_most("read by a stat scan's step", small[SCAN].bytes_read_in_step / 1e3, 100, " KB")
+    if "footprint" in parts:
+        measure_footprint(real, scratch, targets)
+    if "tenfold" in parts:
+        trees.build_tenfold(real, tenfold)
+        large = compare(tenfold, scratch, ", tenfold tree", targets)
+        targets.at_most("step, tenfold tree over the smaller", large[JOURNAL].step / small[JOURNAL].step, 1.5, "x")
+        peak = footprint.peak_memory(tenfold, scratch / "store", tenfold / "README.md")
+        targets.at_most("memory on the tenfold tree", peak / 1e6, 400, " MB")
+
+
+def main() -> None:
+    everything = ["container", "tree", "footprint", "tenfold"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--uv", default="uv", help="the uv that builds the tree's venv")
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    options, targets = parser.parse_args(), Targets()
     with tempfile.TemporaryDirectory(prefix="agentrewind-bench-") as directory:
-        scratch = Path(directory)
-        real, tenfold = scratch / "real", scratch / "tenfold"
-        trees.build_real(real, os.path.abspath(shutil.which(options.uv) or options.uv))
-        small = compare(real, scratch, "", targets)
-        targets.at_most("read by a stat scan's step", small[SCAN].bytes_read_in_step / 1e3, 100, " KB")
-        if not options.quick:
-            measure_footprint(real, scratch, targets)
-            trees.build_tenfold(real, tenfold)
-            large = compare(tenfold, scratch, ", tenfold tree", targets)
-            targets.at_most("step, tenfold tree over the smaller", large[JOURNAL].step / small[JOURNAL].step, 1.5, "x")
-            peak = footprint.peak_memory(tenfold, scratch / "store", tenfold / "README.md")
-            targets.at_most("memory on the tenfold tree", peak / 1e6, 400, " MB")
+        if "container" in options.only:
+            measure_container(Path(directory), targets)
+        if options.only != ["container"]:
+            measure_trees(Path(directory), options.uv, options.only, targets)
     sys.exit(0 if targets.report() else 1)
 
 

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -14,35 +14,39 @@ from benchmarks import trees
 from benchmarks.contenders import AgentRewind, Contender, Restic, ShadowGit
 
 JOURNAL, SCAN, GIT = "AgentRewind", "AgentRewind, stat scan", "shadow git"
+_ROUNDS = 3
 
 
 @dataclass
 class Times:
     first: float
     step: float
-    rewind: float | None
+    rewind: float
+    """0 for a tool that has none."""
     bytes_read_in_step: float
     """By this process, so it says nothing about git or restic."""
 
 
 def measure_all(workspace: Path, scratch: Path) -> dict[str, Times]:
+    """The tools take turns for several rounds, so that a slow minute of the machine counts against none of them."""
     contenders: dict[str, tuple[Callable[[Path, Path], Contender], int, int]] = {
-        JOURNAL: (AgentRewind, 101, 9),
-        SCAN: (partial(AgentRewind, journal=False), 15, 9),
-        GIT: (ShadowGit, 15, 9),
-        "shadow git with ignores": (partial(ShadowGit, ignores=True), 15, 9),
+        JOURNAL: (AgentRewind, 51, 3),
+        SCAN: (partial(AgentRewind, journal=False), 5, 3),
+        GIT: (ShadowGit, 5, 3),
+        "shadow git with ignores": (partial(ShadowGit, ignores=True), 5, 3),
     }
     if shutil.which("restic"):
-        contenders["restic"] = (Restic, 3, 0)
-    results = {}
-    for name, (create, steps, rewinds) in contenders.items():
+        contenders["restic"] = (Restic, 1, 0)
+    rounds: dict[str, list[Times]] = {name: [] for name in contenders}
+    for name in list(contenders) * _ROUNDS:
+        create, steps, rewinds = contenders[name]
         # So that no tool pays for the writes of the one before, or for being the first to read.
         os.sync()
         trees.read_all(workspace)
         with closing(create(workspace, scratch / "store")) as contender:
-            results[name] = _measure(contender, workspace, steps, rewinds)
+            rounds[name].append(_measure(contender, workspace, steps, rewinds))
         shutil.rmtree(scratch / "store")
-    return results
+    return {name: Times(*map(median, zip(*map(astuple, times), strict=True))) for name, times in rounds.items()}
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -67,7 +71,7 @@ def _measure(contender: Contender, workspace: Path, steps: int, rewinds: int) ->
         rewind_times.append(timed(partial(contender.rewind, point)))
         if trees.edited(workspace) != expected:
             raise AssertionError(f"{contender} did not put the files back")
-    return Times(first, median(step_times), median(rewind_times) if rewinds else None, median(read))
+    return Times(first, median(step_times), median(rewind_times or [0]), median(read))
 
 
 def _bytes_read() -> int:

@@ -19,4 +19,5 @@ jobs:
           python-version-file: .python-version
       - run: make lint
       - run: make demo
+      - run: sudo apt-get install -y debootstrap debian-archive-keyring && sudo tests/sandbox/build-image
       - run: make test

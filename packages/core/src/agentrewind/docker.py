@@ -1,5 +1,14 @@
 """A Docker container as a workspace. docs/containers.md describes it."""
 
+import os
+
 from agentrewind._sandbox.docker.container import Container
 
-__all__ = ["Container"]
+__all__ = ["Container", "move"]
+
+
+def move(run: str, container: str, store: str | os.PathLike[str] | None = None) -> None:
+    """Bind a run to a fresh container of the same image, and restore its files there."""
+    from agentrewind._run import moving
+
+    moving.move(run, container, store)

@@ -1,4 +1,4 @@
-"""`checkpoint`, `rewind` and `undo`."""
+"""`checkpoint`, `rewind`, `undo` and `move`."""
 
 from contextlib import closing
 from pathlib import Path
@@ -18,12 +18,13 @@ from agentrewind._cli.common import (
     say_json,
 )
 from agentrewind._errors import NotFound, RewindError
-from agentrewind._run import memory, queue, rewinding
+from agentrewind._run import memory, moving, queue, rewinding
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import Workspace, workspace_of
 from agentrewind._run.rewinding import Request
 from agentrewind._run.run import Run
+from agentrewind._sandbox.docker.container import Container
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 
@@ -32,12 +33,15 @@ def checkpoint(
     name: RunName,
     label: Annotated[str | None, typer.Option(help="Shown in the log.")] = None,
     workspace: Annotated[Path | None, typer.Option(help="Start a new run on this directory.")] = None,
+    container: Annotated[str | None, typer.Option(help="Start a new run on this whole container.")] = None,
     config: Annotated[Path | None, typer.Option(help="A YAML file that replaces the run's config.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Save the workspace of a run that is not live."""
-    place: Workspace | None = workspace
+    if workspace and container:
+        raise RewindError("Pass --workspace or --container, not both.")
+    place: Workspace | None = Container(container) if container else workspace
     if place is None:
         try:
             with open_history(name, store) as history:
@@ -72,6 +76,12 @@ def undo(name: RunName, dry_run: DryRun = False, store: StoreOption = None, as_j
     """Go back to just before the last rewind."""
     with open_history(name, store) as history:
         _move(history, rewinding.undo_request(history), dry_run, as_json)
+
+
+def move(name: RunName, container: str, store: StoreOption = None) -> None:
+    """Carry on in a fresh container of the same image, restoring the run's files there."""
+    moving.move(name, container, store)
+    say(f"{name} is now in the container {container}, with its files.")
 
 
 def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> None:

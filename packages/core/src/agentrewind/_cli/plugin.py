@@ -19,5 +19,6 @@ def agentrewind_commands(app: "typer.Typer") -> None:
     app.command()(moving.checkpoint)
     app.command()(moving.rewind)
     app.command()(moving.undo)
+    app.command()(moving.move)
     app.command()(upkeep.verify)
     app.command()(upkeep.gc)

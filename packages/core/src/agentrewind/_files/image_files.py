@@ -43,15 +43,16 @@ class ImageFiles:
         self._unsaved = {}
 
     def unchanged(self, files: Sequence[tuple[bytes, Stat]]) -> list[tuple[bytes, Stat]]:
-        """Any write sets a file's ctime. Docker's own list adds what moved with its directory."""
-        origin = self._image.origin
+        """Any write sets a file's ctime, and no program can put that back."""
+        if not (origin := self._image.origin):
+            return []
         old = [
             (path, stat)
-            for path, stat in (files if origin else ())
-            if origin and stat[CTIME] < origin.created and stat[DEVICE] == origin.device and S_ISREG(stat[MODE])
+            for path, stat in files
+            if stat[CTIME] < origin.created and stat[DEVICE] == origin.device and S_ISREG(stat[MODE])
         ]
-        changed = origin.changed() if origin and old else set()
-        return [(path, stat) for path, stat in old if path not in changed and not _GIT_METADATA.search(path)]
+        displaced = origin.displaced() if old else set()
+        return [(path, stat) for path, stat in old if path not in displaced and not _GIT_METADATA.search(path)]
 
     def recognized(self, path: bytes, entry: Entry) -> Entry:
         """A file that was put back from the image must not count as different from it."""

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager, suppress
 
 from agentrewind._files.plan import Plan
 from agentrewind._files.root import Place
-from agentrewind._files.tree import SYMLINK, Change, Entry, is_directory
+from agentrewind._files.tree import SYMLINK, Change, Entry, ancestors, is_directory
 from agentrewind._sandbox.guest.write import Metadata, Writer
 from agentrewind._store import blobs
 
@@ -36,6 +36,9 @@ class Restore:
                         self._create(writer, path, new)
 
             changed = {path for path, _, new in plan.changes if is_directory(new)}
+            if not self._place.sandbox.is_local:
+                # Copying a directory up from the image may alter the mtimes of those above it.
+                changed.update(above for path in (*directories, *changed) for above in ancestors(path))
             removed = {path for path, _, new in plan.changes if not is_directory(new)}
             for path in sorted({*changed, *directories, *also_stamp} - removed, reverse=True):
                 # A directory that stays for what it holds is not in the goal.

@@ -50,7 +50,7 @@ class Root:
         self._settings = settings
         load = place.sandbox.load_as_root
         self._source = load(Source, location)
-        self.scanner = load(Scanner, location, rules, settings.max_files, settings.max_bytes, settings.journal)
+        self.scanner = load(Scanner, location, rules, settings.max_files, int(settings.max_bytes), settings.journal)
         self._cache_key = blake3(location + b"\0" + json.dumps(rules).encode() + place.sandbox.boot.encode()).digest()
         self._skipped: set[bytes] = set()
         self._files_read = self._bytes_read = self._files_cached = 0

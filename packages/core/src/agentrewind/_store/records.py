@@ -174,6 +174,10 @@ def save_settings(db: sqlite3.Connection, run: str, settings: dict[str, Any]) ->
     db.execute("UPDATE runs SET settings = ? WHERE id = ?", (json.dumps(settings), run))
 
 
+def rebind(db: sqlite3.Connection, run: str, workspace: bytes) -> None:
+    db.execute("UPDATE runs SET workspace = ? WHERE id = ?", (workspace, run))
+
+
 def save_cursor(db: sqlite3.Connection, run: str, cursor: Cursor) -> None:
     db.execute("UPDATE runs SET cursor = ?, updated = ? WHERE id = ?", (_pack(cursor), time.time(), run))
 

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 def run(
     task: Annotated[str | None, typer.Argument(help="What to do. With --resume, a further message.")] = None,
     workspace: Annotated[Path | None, typer.Option(help="The repository. Default: the present directory.")] = None,
+    image: Annotated[
+        str | None, typer.Option(help="Work in a new container of this image, with --workspace mounted if given.")
+    ] = None,
     model: Annotated[str | None, typer.Option(help="The model's name at the endpoint.")] = None,
     base_url: Annotated[
         str | None, typer.Option(help="An OpenAI-compatible endpoint. Default: OPENAI_BASE_URL, else OpenAI.")
@@ -30,15 +33,19 @@ def run(
     max_steps: Annotated[int, typer.Option(min=1, help="Stop after this many model calls.")] = 500,
     store: Annotated[Path | None, typer.Option(help="Default: AGENTREWIND_STORE, else your data directory.")] = None,
 ) -> None:
-    """Run a coding agent that can rewind. Its commands run on this machine, with your rights."""
+    """Run a coding agent that can rewind. Without --image, its commands run on this machine, with your rights."""
     from agentrewind_langgraph._agent.job import Job
 
     if resume is None:
         directory = os.path.realpath(os.path.expanduser(workspace or "."))
         made_up = re.sub(r"[^\w.]+", "-", os.path.basename(directory))[:40].strip("-")
         job = Job.new(name or f"{made_up or 'run'}-{uuid.uuid4().hex[:6]}", directory, task, store)
-    elif name:
-        raise RewindError("--name is for a new run, so it cannot go with --resume.")
+        if image:
+            if workspace and not os.path.isdir(directory):
+                raise RewindError(f"The workspace {directory} is not a directory. Create it first.")
+            job.docker = {"image": image, "directory": directory if workspace else None}
+    elif name or image:
+        raise RewindError("--name and --image are for a new run, so they cannot go with --resume.")
     else:
         job = Job.resumed(resume, workspace, task, store)
     job.configure(config, check or [])
@@ -59,5 +66,10 @@ def demo(
 def _finish(job: "Job") -> None:
     from agentrewind_langgraph._agent.agent import work
 
-    if work(job) not in ("finished", "passed"):
+    job.enter_container()
+    try:
+        status = work(job)
+    finally:
+        job.leave_unused_container()
+    if status not in ("finished", "passed"):
         raise typer.Exit(1)

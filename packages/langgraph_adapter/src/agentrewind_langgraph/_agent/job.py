@@ -4,11 +4,12 @@ import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from agentrewind import RewindConfig, RewindError
 from agentrewind.adapter import load_config, saved_run
+from agentrewind.docker import Container, move
 
 HARNESS = "agentrewind run"
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -18,7 +19,7 @@ _OPENAI = "https://api.openai.com/v1"
 @dataclass
 class Job:
     name: str
-    workspace: str
+    workspace: str | Container
     task: str | None
     store: Path | None
     resuming: bool = False
@@ -27,6 +28,8 @@ class Job:
     base_url: str = ""
     key: str = ""
     max_steps: int = 500
+    docker: dict[str, Any] | None = None
+    """The `image`, the `directory` to mount if any, and the `container` once there is one."""
 
     @classmethod
     def new(cls, name: str, workspace: str, task: str | None, store: Path | None) -> Self:
@@ -46,7 +49,51 @@ class Job:
             raise RewindError(f"The run {name} has finished. Give it a further task, or rewind it first.")
         details = saved.details
         directory = os.fspath(workspace or saved.workspace)
-        return cls(name, directory, task, store, True, saved.config, details["model"], details["base_url"])
+        job = cls(name, directory, task, store, True, saved.config, details["model"], details["base_url"])
+        if docker := details.get("docker"):
+            if workspace and os.path.realpath(workspace) != docker["directory"]:
+                raise RewindError(f"The run {name} has its own workspace. Leave out --workspace.")
+            job.docker = docker | {"container": saved.workspace.removeprefix("docker:")}
+        return job
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What a resume needs besides the config."""
+        return {"model": self.model, "base_url": self.base_url, "docker": self.docker}
+
+    @property
+    def place(self) -> str:
+        return f"the container {self.docker['container']}" if self.docker else str(self.workspace)
+
+    @property
+    def caution(self) -> str:
+        if not self.docker:
+            return "The agent's commands run on this machine, with your rights. A rewind restores only the workspace."
+        mounted = f", which has {self.docker['directory']} mounted" if self.docker["directory"] else ""
+        removal = f"docker rm -f {self.docker['container']}"
+        return f"The agent's commands run in that container{mounted}. It stays until you run `{removal}`."
+
+    def enter_container(self) -> None:
+        """Starts one, unless the run's own is still there."""
+        if not self.docker:
+            return
+        from agentrewind_langgraph._agent import image
+
+        if not (self.resuming and image.wake(self.docker["container"])):
+            self.docker["container"] = image.start(self.docker["image"], self.docker["directory"])
+            try:
+                if self.resuming:
+                    move(self.name, self.docker["container"], self.store)
+            except RewindError:
+                image.remove(self.docker["container"])
+                raise
+        self.workspace = Container(self.docker["container"])
+
+    def leave_unused_container(self) -> None:
+        if self.docker and "container" in self.docker and not saved_run(self.name, self.store):
+            from agentrewind_langgraph._agent import image
+
+            image.remove(self.docker["container"])
 
     @property
     def resume_command(self) -> str:

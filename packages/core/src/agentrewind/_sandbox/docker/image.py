@@ -30,8 +30,12 @@ class Origin:
     """In nanoseconds."""
     device: int
     """Of its root file system."""
+    renames_by_copying: bool
 
-    def changed(self) -> set[bytes]:
+    def displaced(self) -> set[bytes]:
+        """Includes every path whose file came there with its directory, and so still has its old ctime."""
+        if self.renames_by_copying:
+            return set()
         with explained("Cannot list the container's changes"):
             return {os.fsencode(each["Path"][1:]) for each in self.client.diff(self.container) or ()}
 
@@ -69,7 +73,7 @@ class Image:
 @contextmanager
 def scratch_container(client: Client, image: str, **options: Any) -> Iterator[str]:
     """A container of the image as it was built. It is not started."""
-    name = f"agentrewind-scratch-{uuid.uuid4().hex[:12]}"
+    name = f"agentrewind-scratch-{os.getpid()}-{uuid.uuid4().hex[:8]}"
     try:
         client.create_container(image, name=name, entrypoint=["sh"], network_disabled=True, **options)
         yield name

@@ -76,7 +76,8 @@ class ContainerSandbox(Sandbox):
             self._coverage = Coverage(mounts, real(container.paths), self.directory)
             self._protect = [*container.protect, *real(container.protect)]
             targets = real([mount["Destination"] for mount in facts["Mounts"]])
-            device = system.root_device()
+            created = int(datetime.fromisoformat(facts["Created"]).timestamp() * 1e9)
+            origin = Origin(self._client, self._id, created, system.root_device(), system.renames_by_copying())
         covered = {t: m for t, m in zip(targets, facts["Mounts"], strict=True) if t in self._coverage.covered_mounts}
         self._binds = {t: os.path.realpath(mount["Source"]) for t, mount in covered.items() if mount["Type"] == "bind"}
         self.host_paths = [
@@ -84,8 +85,7 @@ class ContainerSandbox(Sandbox):
             for top in self._coverage.tops
             if (mount := self._coverage.mount_of(top)) in self._binds
         ]
-        created = int(datetime.fromisoformat(facts["Created"]).timestamp() * 1e9)
-        self.image = Image(self._client, facts["Image"], Origin(self._client, self._id, created, device))
+        self.image = Image(self._client, facts["Image"], origin)
         self.settings = {
             "id": self._id,
             "image": facts["Image"],

@@ -149,8 +149,12 @@ class Scanner:
 
     def _visit(self, touched: Touched) -> None:
         # A change of name alters the directory's own mtime without an event for it.
-        paths = (touched.paths | {path.rpartition(b"/")[0] for path in touched.paths}) - {b""}
-        for path in sorted(paths):
+        # In a container, copying a file up from the image may alter that of every directory above it.
+        paths, above = set(touched.paths), touched.paths
+        while above:
+            above = {path.rpartition(b"/")[0] for path in above} - paths
+            paths |= above
+        for path in sorted(paths - {b""}):
             directory, _, name = path.rpartition(b"/")
             if directory not in self.known:
                 continue

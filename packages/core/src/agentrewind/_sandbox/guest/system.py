@@ -7,6 +7,8 @@ import sys
 import tarfile
 from collections.abc import Iterable
 
+_REDIRECTS = "/sys/module/overlay/parameters/redirect_dir"
+
 
 class System:
     def mounts(self) -> "dict[bytes, bool]":
@@ -21,6 +23,15 @@ class System:
 
     def root_device(self) -> int:
         return os.stat("/").st_dev
+
+    def renames_by_copying(self) -> bool:
+        """Whether a directory of the image can move only as a copy, so that no old file turns up at a new path."""
+        with open("/proc/self/mountinfo", "rb") as table:
+            root = [line.partition(b" - ")[2].split() for line in table if line.split(b" ")[4] == b"/"][-1]
+        if root[0] == b"overlay" and b"redirect_dir=on" not in root[-1] and os.path.exists(_REDIRECTS):
+            with open(_REDIRECTS) as default:
+                return b"redirect_dir=" in root[-1] or default.read().strip() == "N"
+        return root[0] == b"fuse.fuse-overlayfs"
 
     def pack_interpreter(self, directory: str) -> "tuple[bytes, list[str], str]":
         """An archive of all that this interpreter has loaded, and its command and home once unpacked in `directory`."""

@@ -1,0 +1,55 @@
+"""Binds a run to a fresh container of the same image, and brings its files there."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+from agentrewind._errors import RewindError
+from agentrewind._run import rewinding
+from agentrewind._run.history import History
+from agentrewind._run.live import LiveRun
+from agentrewind._run.rewinding import Request
+from agentrewind._sandbox import lock
+from agentrewind._sandbox.docker.container import Container
+from agentrewind._store import records
+from agentrewind._store.records import MarkRecord
+from agentrewind._store.store import Store, StorePath, locate
+
+
+def move(name: str, container: str, store: StorePath) -> None:
+    path = locate(store)
+    with closing(Store(path, create=False)) as opened:
+        old = History(opened, name).run.settings.get("container")
+    if not old:
+        raise RewindError(f"The run {name} is not in a container, so it cannot move to one.")
+    if any((holder.run, holder.store) == (name, str(path)) for holder in lock.holders()):
+        raise RewindError(f"The run {name} is live. Stop it first.")
+    fresh = Container(container, old["paths"], workdir=old["workdir"], protect=old["protect"])
+    with closing(LiveRun(name, fresh, path, None, moving=True)) as run:
+        new = run.sandbox.settings or {}
+        if new["image"] != old["image"]:
+            raise RewindError(
+                f"The run {name} refers to the files of the image {old['image'][:19]}, and the container "
+                f"{container} has another. Start one from that image."
+            )
+        if run.cursor.head is not None:
+            # A mount that both containers have has outlived the first, and may hold newer work.
+            _bring_files(run, [mount for mount, source in new["mounts"].items() if old["mounts"].get(mount) == source])
+        # Last, so that a move which is cut short can simply be made again.
+        row = run.history.run
+        with run.working(), run.store.commit(durable=True):
+            records.save_settings(run.store.db, row.id, row.settings | {"container": new})
+            records.rebind(run.store.db, row.id, os.fsencode(run.workspace))
+
+
+def _bring_files(run: LiveRun, keep: list[str]) -> None:
+    rewinding.complete_interrupted(run)
+    before = run.cursor
+    head = run.history.checkpoint(before.head or 0)
+    # What was seen in mid-step, or by an earlier try at this, belongs to no context.
+    files = head.files if before.acting else before.files or head.files
+    # Otherwise all that the fresh container lacks would count as someone else's change.
+    run.commit(replace(before, acting=True))
+    place = MarkRecord("", head.id, files, head.parts, before.foreign)
+    rewinding.rewind(run, Request("align", head.id, keep=keep, mark=place, run_notes=before.notes))
+    run.commit(replace(run.cursor, context=before.context))
