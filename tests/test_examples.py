@@ -21,6 +21,10 @@ def test_own_loop():
     assert output.endswith("['fix.py', 'fixtures.json']\n")
 
 
+def test_database_part():
+    assert run("database_part.py").endswith("Also restored: database\n[('tea',), ('cake',)]\n")
+
+
 @pytest.mark.parametrize(
     ("name", "mistake"),
     [

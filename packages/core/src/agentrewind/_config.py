@@ -72,6 +72,19 @@ class Check(_Model):
         return self.id or self.run
 
 
+class Service(_Model):
+    start: _Text
+    ready: _Text | None = None
+    stop: _Text | None = None
+    id: _Text | None = None
+    user: _Text | None = None
+    timeout: float = Field(60, gt=0, le=86_400)
+
+    @property
+    def name(self) -> str:
+        return self.id or self.start
+
+
 class EffectRule(_Model):
     tool: _Text | None = None
     command: Annotated[_Text, AfterValidator(_regular_expression)] | None = None
@@ -102,6 +115,7 @@ class RewindConfig(_Model):
     max_files: int = Field(2_000_000, gt=0)
     max_bytes: ByteSize = Field(ByteSize(100 * 10**9), gt=0)
     journal: bool = True
+    services: list[Annotated[Service, _short_for("start")]] = []
 
     max_rewinds: int = Field(10, ge=0)
     checks: list[Annotated[Check, _short_for("run")]] = []
@@ -115,7 +129,7 @@ class RewindConfig(_Model):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            known = {*RewindConfig.model_fields, *Check.model_fields, *EffectRule.model_fields}
+            known = {*RewindConfig.model_fields, *Check.model_fields, *EffectRule.model_fields, *Service.model_fields}
             raise RewindError(explain(error, known | set(ToolDescriptions.model_fields))) from None
 
     @classmethod

@@ -1,6 +1,6 @@
 """What a plugin can implement, and the values that it is handed. docs/plugins.md has examples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 hookimpl = pluggy.HookimplMarker("agentrewind")
 _hookspec = pluggy.HookspecMarker("agentrewind")
+
+type Execute = Callable[[str, float], tuple[int | None, str]]
+"""Runs a command in the sandbox for at most so many seconds. Gives its exit code, None if it ran out, and output."""
 
 
 class Part(Protocol):
@@ -91,8 +94,8 @@ def agentrewind_parts(run: str, workspace: str) -> Sequence[Part] | None:
 
 
 @_hookspec(firstresult=True)
-def agentrewind_check(command: str, workspace: str, timeout: float) -> CheckResult | None:
-    """Run a check, or return None to leave it to the next plugin. The last one uses the shell."""
+def agentrewind_check(command: str, workspace: str, timeout: float, execute: Execute) -> CheckResult | None:
+    """Run a check, or return None to leave it to the next plugin. The last one hands it to `execute`."""
 
 
 @_hookspec

@@ -1,12 +1,13 @@
 """For connecting a harness. docs/adapters.md explains how."""
 
 from agentrewind._config import ConfigSource, load_config
+from agentrewind._parts.commands import run_command
+from agentrewind._parts.shell import Shell
 from agentrewind._recovery.context import Change, Context, Message, ToolCall
 from agentrewind._recovery.ending import Verdict
 from agentrewind._recovery.recovery import Recovery
 from agentrewind._recovery.saved import saved_run
 from agentrewind._recovery.tools import tool_schemas
-from agentrewind._sandbox.guest.command import run_command
 from agentrewind._text import clip, printable
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Context",
     "Message",
     "Recovery",
+    "Shell",
     "ToolCall",
     "Verdict",
     "clip",

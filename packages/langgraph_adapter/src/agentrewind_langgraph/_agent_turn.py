@@ -11,7 +11,8 @@ from agentrewind import RewindError
 from agentrewind.adapter import Context, Recovery, ToolCall
 from agentrewind_langgraph import _messages
 from agentrewind_langgraph._internals import Loop
-from agentrewind_langgraph._settings import Settings
+from agentrewind_langgraph._settings import Settings, key_of
+from agentrewind_langgraph._shells import require_covered
 from agentrewind_langgraph._state import StateCodec
 from agentrewind_langgraph._tools import Host, current_host
 
@@ -36,6 +37,13 @@ class AgentTurn:
         self._closed = False
         self._saved: list[Any] = []
         self._messages: Sequence[AnyMessage] = ()
+
+    @property
+    def recovery(self) -> Recovery:
+        """The one that covers this agent's work."""
+        recovery = self._parent.recovery if self._parent else self._recovery
+        assert recovery is not None
+        return recovery
 
     def close(self) -> None:
         with self._lock:
@@ -118,11 +126,13 @@ class AgentTurn:
             if self._recovery or self._parent:
                 return self._recovery
             loop = self._loop
-            self.workspace = self._settings.workspace(loop.thread)
+            place = self._settings.workspace(loop.thread)
+            require_covered(loop.tools, place)
+            self.workspace = key_of(place)
             if (outer := current_host()) and outer.workspace == self.workspace:
                 self._parent = outer
                 return None
-            recovery = self._settings.open(self.workspace, loop.thread, loop.namespace, loop.savers)
+            recovery = self._settings.open(place, loop.thread, loop.namespace, loop.savers)
             try:
                 self._begin(recovery, state)
             except BaseException:

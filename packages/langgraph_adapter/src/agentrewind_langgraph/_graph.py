@@ -18,7 +18,7 @@ from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource
 from agentrewind_langgraph._graph_signals import Callbacks, Control
 from agentrewind_langgraph._graph_turn import GraphSettings, GraphTurn, Leg
-from agentrewind_langgraph._internals import Invocation, merge_configs
+from agentrewind_langgraph._internals import Invocation, merge_configs, tools_of
 from agentrewind_langgraph._settings import PathName, Workspace
 
 type _Graph = CompiledStateGraph[Any, Any, Any, Any]
@@ -42,6 +42,7 @@ def rewindable[G: _Graph](
         raise RewindError("`rewindable` takes a compiled StateGraph. Call `.compile(checkpointer=...)` first.")
     settings = GraphSettings(workspace, config, store, carry)
     settings.at, settings.messages_key = [at] if isinstance(at, str) else list(at), messages_key
+    settings.tools = list(tools_of(graph))
     if not settings.at or set(settings.at) - graph.builder.nodes.keys():
         raise RewindError(f"`at` must name nodes of the graph, which has {', '.join(graph.builder.nodes)}.")
     if not isinstance(graph.channels.get(messages_key), BinaryOperatorAggregate | DeltaChannel | TranscriptChannel):

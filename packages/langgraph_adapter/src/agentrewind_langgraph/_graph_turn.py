@@ -13,7 +13,8 @@ from agentrewind import RewindError
 from agentrewind.adapter import Change, Context, Recovery, ToolCall
 from agentrewind_langgraph import _messages
 from agentrewind_langgraph._internals import Invocation, resumes
-from agentrewind_langgraph._settings import Settings
+from agentrewind_langgraph._settings import Settings, key_of
+from agentrewind_langgraph._shells import require_covered
 from agentrewind_langgraph._state import Channel, goes_forward, replacing
 
 type Fetch = Callable[[str | None], CheckpointTuple | None]
@@ -21,6 +22,7 @@ type Fetch = Callable[[str | None], CheckpointTuple | None]
 
 
 class GraphSettings(Settings):
+    tools: Sequence[Any] = ()
     harness = "rewindable"
     at: Sequence[str]
     messages_key: str
@@ -70,8 +72,10 @@ class GraphTurn:
             start = self._fetch(call.checkpoint_id)
             if call.checkpoint_id and start is None:
                 raise RewindError(f"The thread has no checkpoint {call.checkpoint_id}, so nothing was run.")
-            self.workspace = self._settings.workspace(call.thread)
-            self._opened = self._settings.open(self.workspace, call.thread, (), (call.checkpointer, call.store))
+            place = self._settings.workspace(call.thread)
+            require_covered(self._settings.tools, place, has_middleware=False)
+            self.workspace = key_of(place)
+            self._opened = self._settings.open(place, call.thread, (), (call.checkpointer, call.store))
             marked = start
             while marked and marked.metadata.get("source") == "update":
                 parent = marked.parent_config

@@ -1,10 +1,13 @@
-"""Every use of LangGraph's private API. The adapter's tests pin each behaviour."""
+"""Every use of LangGraph's and LangChain's private API. The adapter's tests pin each behaviour."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config, merge_configs
 from langgraph._internal._constants import (
@@ -20,7 +23,7 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import RunControl
 from langgraph.types import Command
 
-__all__ = ["Invocation", "Loop", "merge_configs", "reset_after_this_step"]
+__all__ = ["Invocation", "Loop", "ShellInternals", "maker_of", "merge_configs", "reset_after_this_step", "tools_of"]
 
 
 class Loop:
@@ -41,6 +44,10 @@ class Loop:
     def savers(self) -> tuple[Any, Any]:
         """The checkpointer and the long-term store."""
         return self._loop.checkpointer, self._loop.store
+
+    @property
+    def tools(self) -> list[Any]:
+        return _in_tool_nodes(self._loop.nodes)
 
     @property
     def thread(self) -> Any:
@@ -80,6 +87,59 @@ class Invocation:
         self.checkpointer = graph._resolve_checkpointer(resolved)
         self.store = runtime.store if runtime else graph.store
         self.control: RunControl | None = runtime.control if runtime else None
+
+
+@dataclass
+class ShellInternals:
+    """A `ShellToolMiddleware` and one of its sessions."""
+
+    middleware: Any
+    resources: Any
+    """The session ends when this is collected."""
+
+    @classmethod
+    def of(cls, middleware: Any, state: Any) -> Self:
+        """After an interrupt the state has no session. This adds the one that the tool is about to use."""
+        return cls(middleware, middleware._get_or_create_resources(state))
+
+    @staticmethod
+    def settings(middleware: Any) -> tuple[object, Path | None, str]:
+        """Its execution policy, its directory and its shell."""
+        return middleware._execution_policy, middleware._workspace_root, middleware._shell_command[0]
+
+    @property
+    def session(self) -> Any:
+        return self.resources.session
+
+    @property
+    def is_running(self) -> bool:
+        return self.session._process is not None and self.session._process.poll() is None
+
+    def start(self) -> None:
+        self.session.start()
+        self.middleware._run_startup_commands(self.session)
+
+    def stop(self) -> None:
+        self.session.stop(self.resources.policy.termination_timeout)
+
+
+def maker_of(tool: Any) -> Any:
+    """The middleware that made a tool, if one did. Only the tool's closure knows."""
+    for cell in getattr(getattr(tool, "func", None), "__closure__", None) or ():
+        with suppress(ValueError):
+            if isinstance(cell.cell_contents, AgentMiddleware):
+                return cell.cell_contents
+    return None
+
+
+def tools_of(graph: Pregel[Any, Any, Any, Any]) -> Iterator[Any]:
+    """Those in the ToolNodes of a graph and its subgraphs."""
+    for each in (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))):
+        yield from _in_tool_nodes(getattr(each, "nodes", {}))
+
+
+def _in_tool_nodes(nodes: Mapping[str, Any]) -> list[Any]:
+    return [tool for node in nodes.values() for tool in getattr(node.bound, "tools_by_name", {}).values()]
 
 
 def resumes(graph_input: Any) -> bool:

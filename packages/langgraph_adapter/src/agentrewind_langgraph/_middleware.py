@@ -18,6 +18,7 @@ from agentrewind.adapter import ConfigSource, ToolCall
 from agentrewind_langgraph._agent_turn import AgentTurn
 from agentrewind_langgraph._internals import Loop
 from agentrewind_langgraph._settings import PathName, Settings, Workspace
+from agentrewind_langgraph._shells import session_shell, starts_local_shells
 from agentrewind_langgraph._tools import rewind_tools, tool_host
 
 type _Request = ModelRequest[Any]
@@ -35,8 +36,8 @@ class RewindState(AgentState[Any]):
 class RewindMiddleware(AgentMiddleware[RewindState, Any]):
     """Checkpoints the state and the workspace before each model call, and adds the two tools. List it first.
 
-    `workspace` is a directory, or a function from the thread id to one. `carry` names state keys that only go
-    forward, such as your own count of spending.
+    `workspace` is a directory or a `Container`, or a function from the thread id to one. `carry` names state keys
+    that only go forward, such as your own count of spending. `shell` adds a persistent bash in the workspace.
     """
 
     state_schema = RewindState
@@ -48,11 +49,12 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         *,
         store: PathName | None = None,
         carry: Collection[str] = (),
+        shell: bool = False,
     ) -> None:
         self._settings = Settings(workspace, config, store, carry)
         self._turns: dict[int, AgentTurn] = {}
         self._lock = threading.Lock()
-        self.tools = rewind_tools(self._settings.config)
+        self.tools = rewind_tools(self._settings.config, shell=shell)
 
     def before_model(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return self._turn().before_model(state)
@@ -79,7 +81,12 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         if not turn.before_tool(request.state, call):
             return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
         with _hosting(turn):
-            return handler(request)
+            request, in_shell = _before_command(turn, request)
+            try:
+                return handler(request)
+            finally:
+                if in_shell:
+                    turn.recovery.after_shell()
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
@@ -88,7 +95,13 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         if not await asyncio.to_thread(turn.before_tool, request.state, call):
             return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
         with _hosting(turn):
-            return await handler(request)
+            request, in_shell = await asyncio.to_thread(_before_command, turn, request)
+            try:
+                return await handler(request)
+            finally:
+                # A command that was cancelled is still running in its thread.
+                if in_shell and not _is_cancelled():
+                    await asyncio.to_thread(turn.recovery.after_shell)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
@@ -117,6 +130,23 @@ def _noted(turn: AgentTurn, response: _Response | None) -> _Response:
 
 def _call(request: ToolCallRequest) -> ToolCall:
     return ToolCall(request.tool_call["id"] or "", request.tool_call["name"], request.tool_call["args"])
+
+
+def _before_command(turn: AgentTurn, request: ToolCallRequest) -> tuple[ToolCallRequest, bool]:
+    """Makes the work of a harness's own shell the run's. Also says whether that is a persistent one."""
+    if shell := session_shell(request.tool, request.state):
+        turn.recovery.before_shell(shell)
+        return request, True
+    call = request.tool_call
+    if starts_local_shells(request.tool) and isinstance(command := call["args"].get("command"), str) and command:
+        arguments = call["args"] | {"command": turn.recovery.tracked(command)}
+        request = request.override(tool_call={**call, "args": arguments})
+    return request, False
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 @contextmanager

@@ -13,9 +13,12 @@ from weakref import WeakValueDictionary
 
 from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource, Recovery, load_config
+from agentrewind.docker import Container
 
 type PathName = str | os.PathLike[str]
-type Workspace = PathName | Callable[[str], PathName]
+type Workspace = PathName | Container | Callable[[str], PathName | Container]
+type Place = str | Container
+"""A thread's workspace."""
 
 _SECONDS_FOR_A_TURN_TO_END = 2
 _live: WeakValueDictionary[str, "_Recovery"] = WeakValueDictionary()
@@ -24,12 +27,12 @@ _live: WeakValueDictionary[str, "_Recovery"] = WeakValueDictionary()
 class _Recovery(Recovery):
     """Lets the next turn wait for this one: an async stream that its reader left is closed a moment later."""
 
-    def __init__(self, name: str, workspace: str, **options: Any) -> None:
-        if earlier := _live.get(workspace):
+    def __init__(self, name: str, workspace: Place, **options: Any) -> None:
+        if earlier := _live.get(key_of(workspace)):
             earlier.ended.wait(_SECONDS_FOR_A_TURN_TO_END)
         super().__init__(name, workspace, **options)
         self.ended: threading.Event = threading.Event()
-        _live[workspace] = self
+        _live[key_of(workspace)] = self
 
     def close(self, *, cut: bool = False) -> None:
         try:
@@ -43,22 +46,22 @@ class Settings:
     from_store = False
     """Whether the agent starts with no state, and takes the run's."""
     details: Mapping[str, Any] | None = None
+    withheld: Collection[str] = ()
 
     def __init__(
         self, workspace: Workspace, config: ConfigSource | None, store: PathName | None, carry: Collection[str]
     ) -> None:
         # Made absolute now, because a tool may change the process's directory.
-        self._workspace = workspace if callable(workspace) else _absolute(workspace)
+        self._workspace = workspace if callable(workspace) or isinstance(workspace, Container) else _absolute(workspace)
         self._store = store and _absolute(store)
         self.config = load_config({} if config is None else config)
         self.carry = {carry} if isinstance(carry, str) else set(carry)
 
-    def workspace(self, thread: Any) -> str:
-        if not callable(self._workspace):
-            return os.path.realpath(self._workspace)
-        if thread is None:
+    def workspace(self, thread: Any) -> Place:
+        if callable(self._workspace) and thread is None:
             raise RewindError("`workspace` is a function of the thread id, so the config needs a `thread_id`.")
-        return os.path.realpath(_absolute(self._workspace(str(thread))))
+        place = self._workspace(str(thread)) if callable(self._workspace) else self._workspace
+        return place if isinstance(place, Container) else os.path.realpath(_absolute(place))
 
     def name(self, workspace: str, thread: Any, namespace: Sequence[str]) -> str:
         """Thread "1" exists in every project, so its name is not enough."""
@@ -68,11 +71,12 @@ class Settings:
         readable = re.sub(r"[^\w.]+", "-", str(thread)).strip("-")[:40] or "thread"
         return f"{readable}-{digest[:8]}"
 
-    def open(self, workspace: str, thread: Any, namespace: Sequence[str], savers: Sequence[Any]) -> Recovery:
-        protected = [os.path.abspath(".langgraph_api"), os.path.join(workspace, ".langgraph_api")]
+    def open(self, workspace: Place, thread: Any, namespace: Sequence[str], savers: Sequence[Any]) -> Recovery:
+        directories = ["."] if isinstance(workspace, Container) else [".", workspace]
+        protected = [os.path.abspath(os.path.join(each, ".langgraph_api")) for each in directories]
         for database in (path for saver in savers for path in _databases(saver) if path):
             protected += [database + suffix for suffix in ("", "-wal", "-shm", "-journal")]
-        name = self.name(workspace, thread, namespace)
+        name = self.name(key_of(workspace), thread, namespace)
         return _Recovery(
             name,
             workspace,
@@ -81,7 +85,12 @@ class Settings:
             config=self.config,
             protected=protected,
             details=self.details,
+            withheld=self.withheld,
         )
+
+
+def key_of(workspace: Place) -> str:
+    return f"docker:{workspace.name_or_id}" if isinstance(workspace, Container) else workspace
 
 
 def _absolute(path: PathName) -> str:

@@ -1,14 +1,18 @@
-"""The two tools as LangChain tools, and how they find the turn that they are called in."""
+"""AgentRewind's tools as LangChain tools, and how they find the turn that they are called in."""
 
 import asyncio
+import threading
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tools import BaseTool, ToolException
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langgraph.runtime import get_runtime
 
-from agentrewind.adapter import ConfigSource, ToolCall, tool_schemas
+from agentrewind import RewindError
+from agentrewind.adapter import ConfigSource, Recovery, ToolCall, tool_schemas
+
+_COMMAND_SECONDS, _LONGEST_COMMAND_SECONDS = 120, 3_600
 
 
 class Host(Protocol):
@@ -16,6 +20,9 @@ class Host(Protocol):
 
     @property
     def workspace(self) -> str: ...
+
+    @property
+    def recovery(self) -> Recovery: ...
 
     def acting(self, call: ToolCall) -> None: ...
 
@@ -57,11 +64,32 @@ class _Tool(BaseTool):
         return await asyncio.to_thread(self._run)
 
 
-def rewind_tools(config: ConfigSource | None = None) -> list[BaseTool]:
+def shell_tool(stop: threading.Event | None = None) -> BaseTool:
+    def shell(command: str, timeout: int = _COMMAND_SECONDS) -> str:
+        """Run a bash command. The working directory and variables last between calls. `timeout` is in seconds."""
+        if (host := current_host()) is None:
+            raise ToolException("Nothing was run: this graph has neither RewindMiddleware nor rewindable().")
+        seconds = min(max(timeout, 1), _LONGEST_COMMAND_SECONDS)
+        try:
+            exit_code, output = host.recovery.shell(command, seconds, stop)
+        except RewindError as error:
+            raise ToolException(str(error)) from error
+        if stop and stop.is_set():
+            raise KeyboardInterrupt
+        if exit_code != 0:
+            ending = f"Stopped after {seconds} s." if exit_code is None else f"Exit code {exit_code}."
+            raise ToolException(f"{output.rstrip()}\n{ending}".lstrip())
+        return output or "(no output)"
+
+    return StructuredTool.from_function(shell, handle_tool_error=True)
+
+
+def rewind_tools(config: ConfigSource | None = None, *, shell: bool = False) -> list[BaseTool]:
     """`list_checkpoints` and `rewind`, for a rewindable graph. `config` matters only for `tool_descriptions`."""
-    return [
+    tools: list[BaseTool] = [
         _Tool(
             name=each["name"], description=each["description"], args_schema=each["parameters"], handle_tool_error=True
         )
         for each in tool_schemas(config)
     ]
+    return [shell_tool(), *tools] if shell else tools

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from agentrewind._hooks import CheckResult, hookimpl
+from agentrewind._hooks import CheckResult, Execute, hookimpl
+from agentrewind._parts import commands
 from agentrewind._plugins import emit, manager
-from agentrewind._sandbox.guest.command import run_command
 from agentrewind._text import clip
 
 if TYPE_CHECKING:
@@ -15,8 +15,8 @@ _OUTPUT_LIMIT = 4_000
 
 
 @hookimpl(trylast=True)
-def agentrewind_check(command: str, workspace: str, timeout: float) -> CheckResult:
-    exit_code, output = run_command(command, workspace, timeout)
+def agentrewind_check(command: str, timeout: float, execute: Execute) -> CheckResult:
+    exit_code, output = execute(command, timeout)
     verdict = f"It was stopped after {timeout:g} s." if exit_code is None else f"Exit code {exit_code}."
     return CheckResult(exit_code == 0, f"{output.rstrip()}\n{verdict}".lstrip())
 
@@ -29,10 +29,15 @@ class Outcome:
 
 
 def run_checks(run: "LiveRun") -> Outcome:
+    def execute(command: str, timeout: float) -> tuple[int | None, str]:
+        return commands.execute(run.sandbox, run.activity.processes.marking() + command, timeout)
+
     checks, passed = run.config.checks, list[str]()
     for check in checks:
         try:
-            result = manager().hook.agentrewind_check(command=check.run, workspace=run.workspace, timeout=check.timeout)
+            result = manager().hook.agentrewind_check(
+                command=check.run, workspace=run.workspace, timeout=check.timeout, execute=execute
+            )
         except Exception as error:
             result = CheckResult(False, f"The check could not be run: {error!r}")
         emit("check", run.name, check=check.name, passed=result.passed)

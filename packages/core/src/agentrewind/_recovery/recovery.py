@@ -1,11 +1,12 @@
 """One turn of an agent, as an adapter drives it. docs/adapters.md gives the order of the calls."""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentrewind._errors import HalfRestored, RewindError, WorkspaceTooLarge
+from agentrewind._parts.shell import Shell
 from agentrewind._plugins import emit
 from agentrewind._recovery import effects, ending, listing, requests, resuming, rewinds, steps
 from agentrewind._recovery.context import Change, Context, Message, ToolCall
@@ -15,10 +16,11 @@ from agentrewind._recovery.resuming import SETTLED
 from agentrewind._recovery.rewinds import CanRestore
 from agentrewind._recovery.tolerance import tolerated
 from agentrewind._recovery.tools import LIST, REWIND
-from agentrewind._run import memory, queue, rewinding
+from agentrewind._run import memory, queue, rewinding, running
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import PathName, Workspace
 from agentrewind._run.rewinding import Request
+from agentrewind._sandbox.guest.command import Finished
 from agentrewind._store import records
 
 if TYPE_CHECKING:
@@ -38,8 +40,9 @@ class Recovery:
         config: "ConfigSource | None" = None,
         protected: Iterable[PathName] = (),
         details: Mapping[str, Any] | None = None,
+        withheld: Collection[str] = (),
     ) -> None:
-        self._run = LiveRun(name, workspace, store, config, harness, protected)
+        self._run = LiveRun(name, workspace, store, config, harness, protected, withheld=withheld)
         self._lock = threading.RLock()
         self._new_conversation = False
         self._reloading = False
@@ -51,6 +54,7 @@ class Recovery:
         try:
             self._crashed = "live" in self._notes
             self._apply_queued()
+            running.start_services(self._run)
             with tolerated(self._run, "The store could not be written"):
                 self._run.note(live=True, status=None, details=details)
         except BaseException:
@@ -177,6 +181,26 @@ class Recovery:
                         run.commit(run.cursor, effect, durable=True)
                         emit("effect", run.name, effect=effect.name, call=effect.summary)
 
+    def shell(self, command: str, timeout: float, stop: threading.Event | None = None) -> Finished:
+        """Run a command in the run's own persistent bash, which lacks the `withheld` variables."""
+        self._enlist()
+        return self._run.activity.own_shell.execute(command, timeout, stop.is_set if stop else bool)
+
+    def before_shell(self, shell: Shell, secrets: Mapping[str, str] | None = None) -> None:
+        """Call before each command in the harness's own bash. `secrets` are variables that it sets along the way."""
+        self._enlist()
+        self._run.activity.shell.before(shell, secrets or {})
+
+    def after_shell(self) -> None:
+        """Call once for each `before_shell`, however the command ended."""
+        with tolerated(self._run, "The shell's state could not be saved"):
+            self._run.activity.shell.after()
+
+    def tracked(self, command: str) -> str:
+        """For a harness that starts a shell for each command: the same, but what it starts is the run's."""
+        self._enlist()
+        return self._run.activity.processes.marking() + command
+
     def idle(self) -> None:
         """Call when nothing of the run's is running, if that is not at a `step` or a `mark`."""
         with self._lock, tolerated(self._run, "The files could not be saved"):
@@ -211,7 +235,7 @@ class Recovery:
                 return Verdict(run.name, "continue")
             verdict = Verdict(run.name, "finished" if by_model else "stopped")
             if by_model and run.config.checks:
-                self.acting()
+                self._enlist()
                 if (verdict := ending.judge(run)).status == "continue":
                     return verdict
             self._save_ending(context)
@@ -227,6 +251,7 @@ class Recovery:
             if self._run.closed:
                 return
             try:
+                running.wind_down(self._run)
                 with tolerated(self._run, "The end of the turn could not be saved"):
                     if not self._run.cursor.restoring:
                         self.idle()
@@ -242,6 +267,14 @@ class Recovery:
     def _due(self, key: str) -> dict[str, Any] | None:
         note: dict[str, Any] | None = self._notes.get(key)
         return None if self._new_conversation or note in self._handled else note
+
+    def _enlist(self) -> None:
+        with self._lock:
+            if self._run.closed:
+                raise RewindError(f"The turn of the run {self._run.name} has ended, so nothing more can run in it.")
+            self.acting()
+            with tolerated(self._run, "The store could not be written"):
+                running.enlist(self._run)
 
     def _apply_queued(self) -> None:
         rewinding.complete_interrupted(self._run)

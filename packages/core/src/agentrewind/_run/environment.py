@@ -15,6 +15,7 @@ from agentrewind._files.plan import Plan
 from agentrewind._files.root import ScanSettings
 from agentrewind._files.snapshot import Snapshot
 from agentrewind._hooks import Part
+from agentrewind._parts.activity import Activity
 from agentrewind._patterns import to_rules
 from agentrewind._plugins import emit, manager
 from agentrewind._run import opening
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from agentrewind._config import RewindConfig
 
 _SECONDS_BETWEEN_REPORTS = 3
+_PROCESSES = "processes"
 
 
 @dataclass
@@ -65,21 +67,27 @@ def readers_files(history: History) -> Iterator[Files]:
 
 
 class Environment:
-    def __init__(self, history: History, sandbox: Sandbox, config: "RewindConfig") -> None:
+    def __init__(self, history: History, sandbox: Sandbox, config: "RewindConfig", activity: Activity) -> None:
+        self._activity = activity
         self._store = history.store
         self._run = history.run.name
         self._next_report = 0.0
         self.files = _files_of(history, sandbox, config, self._report)
         with _blamed("A plugin could not name its parts"):
             found = manager().hook.agentrewind_parts(run=self._run, workspace=sandbox.name)
-        self._parts: dict[str, Part] = {}
+        self._parts: dict[str, Part] = {activity.shell.name: activity.shell}
         for part in (part for parts in found for part in parts):
+            if part.name in (activity.shell.name, _PROCESSES):
+                raise RewindError(f"A plugin provides a part called {part.name}, as AgentRewind does. Rename it.")
             if self._parts.setdefault(part.name, part) is not part:
                 raise RewindError(f"Two plugins provide a part called {part.name}. Rename or remove one.")
 
     def capture_files(self, *, full: bool = False, covering: Ref | None = None, after: Sequence[Plan] = ()) -> Ref:
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-        return self.files.capture(full=full, covering=covering, after=after)
+        with self._activity.watch() as mapped:
+            if mapped:
+                self.files.distrust(mapped)
+            return self.files.capture(full=full, covering=covering, after=after)
 
     def capture_parts(self) -> Ref | None:
         states = {}
@@ -87,13 +95,21 @@ class Environment:
             with _blamed(f"The part {name} could not be saved"):
                 states[name] = part.capture()
                 require_json(states[name])
+        if not states[self._activity.shell.name]:
+            del states[self._activity.shell.name]
+        if processes := self._activity.capture():
+            states[_PROCESSES] = processes
         return blobs.put_json(self._store.objects, states) if states else None
+
+    def pause(self, goal_parts: Ref | None) -> dict[str, list[str]]:
+        """Stop what must not run during a restore. Returns what the memory says about it."""
+        return self._activity.pause(self._states(goal_parts).get(_PROCESSES)) if self._activity.in_use else {}
 
     def check(self, files: Ref, parts: Ref | None, goal: Snapshot, goal_parts: Ref | None) -> Restoration:
         restoration = Restoration(self.files.plan(files, goal), [], [])
         self.files.check(restoration.plans)
         present, wanted = self._states(parts), self._states(goal_parts)
-        for name in wanted.keys() - present.keys():
+        for name in wanted.keys() - present.keys() - {_PROCESSES}:
             raise RewindError(f"The checkpoint holds the part {name}, whose plugin is not loaded. Install it.")
         for name, part in self._parts.items():
             if name not in wanted:
@@ -126,7 +142,8 @@ class Environment:
             raise
 
     def _states(self, ref: Ref | None) -> dict[str, Any]:
-        return dict(blobs.read_json(self._store.objects, ref)) if ref else {}
+        """A shell that is not mentioned was as it started."""
+        return {self._activity.shell.name: {}, **(blobs.read_json(self._store.objects, ref) if ref else {})}
 
     def _report(self, done: int, total: int) -> None:
         if (now := time.monotonic()) >= self._next_report:

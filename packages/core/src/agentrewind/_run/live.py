@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentrewind._errors import DamagedStore, RewindError
+from agentrewind._parts.activity import NOTE, Activity
 from agentrewind._plugins import emit
 from agentrewind._run import opening
 from agentrewind._run.environment import Environment
@@ -45,6 +46,7 @@ class LiveRun:
         harness: str | None = None,
         protected: Iterable[PathName] = (),
         moving: bool = False,
+        withheld: Collection[str] = (),
     ) -> None:
         opening.require_name(name)
         self.name = name
@@ -60,7 +62,11 @@ class LiveRun:
             stack.callback(self.store.close)
             self.config = opening.enrol(self.store, name, self.sandbox, config, harness, protected, moving)
             self.history = History(self.store, name)
-            self.environment = Environment(self.history, self.sandbox, self.config)
+            self.activity = Activity(
+                self.sandbox, self.history.run.id, self.config.services, self.cursor.notes, withheld
+            )
+            stack.callback(self.activity.close)
+            self.environment = Environment(self.history, self.sandbox, self.config, self.activity)
             stack.callback(self.environment.files.reset)
             self._resources = stack.pop_all()
         self.closed = False
@@ -121,6 +127,8 @@ class LiveRun:
 
     def commit(self, cursor: Cursor, *written: Record, durable: bool = False) -> None:
         run = self.history.run
+        if self.activity.in_use:
+            cursor = self.noted(cursor, {NOTE: self.activity.shell.note})
         with self.working(), self.store.commit(durable=durable):
             for record in written:
                 records.save(self.store.db, run.id, record)
@@ -142,7 +150,7 @@ class LiveRun:
         return replace(cursor, notes={k: v for k, v in (cursor.notes | notes).items() if v is not None})
 
     def look(self, *, full: bool = False, covering: Ref | None = None) -> tuple[Cursor, Ref]:
-        """Capture the files. What changed while none of the run's tools were running is someone else's."""
+        """Capture the files. What changed while none of the run's tools or processes ran is someone else's."""
         objects = self.store.objects
         if objects.doubts and objects.doubts != self._mended:
             # A file that has not changed may have lost its copy.
@@ -152,8 +160,9 @@ class LiveRun:
             self._mended = objects.doubts
         cursor, files = self.cursor, self.environment.capture_files(full=full, covering=covering)
         foreign = cursor.foreign
-        if cursor.files and cursor.files != files and not cursor.acting:
+        if cursor.files and cursor.files != files and not (cursor.acting or cursor.notes.get("busy")):
             foreign = [*foreign, [cursor.files, files]]
+        cursor = self.noted(cursor, {"busy": bool(self.activity.alive) or None})
         return replace(cursor, files=files, foreign=foreign), files
 
     def set_acting(self, acting: bool, **notes: Any) -> None:

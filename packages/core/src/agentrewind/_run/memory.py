@@ -21,6 +21,8 @@ type Holds = Callable[[str], bool]
 _FACTS = {
     "reverted": "Files put back",
     "parts": "Also restored",
+    "stopped": "Processes started after that checkpoint, now stopped",
+    "gone": "Running at that checkpoint, but gone now and not started again",
     "kept": "Kept as they were before the rewind, on request",
     "unmatched": "Asked to be kept, but matching nothing",
     "foreign": "Changed by someone else since that checkpoint, and kept",

@@ -14,6 +14,7 @@ from agentrewind._files.part import Files
 from agentrewind._files.tree import Change
 from agentrewind._hooks import Effect
 from agentrewind._plugins import emit, manager
+from agentrewind._run import running
 from agentrewind._run.environment import Restoration, RolledBack, readers_files
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
@@ -68,28 +69,44 @@ def rewind(run: LiveRun, request: Request) -> MoveRecord:
         # The way back may be open when the way on is not.
         if request.kind != "undo":
             raise
-    with run.working():
-        with _refused_if_damaged(request):
-            prepared = run.despite_damage(lambda: _prepare(run, request))
-        unfinished = run.cursor.restoring
-        facts = request.facts | _describe(run.environment.files, prepared.goal, prepared.restoration).facts
-        crossed = [effect.id for effect in run.history.effects_crossed(request.target)]
-        move = MoveRecord(
-            len(run.history.moves), time.time(), request.kind, prepared.saved.id, request.target, request.lesson, facts
-        )
-        intent = {
-            "move": vars(move),
-            "files": prepared.goal.snapshot.save(run.store.objects),
-            "parts": prepared.parts,
-            "foreign": [*(request.mark.foreign if request.mark else ()), *prepared.foreign],
-            "notes": request.run_notes,
-        }
-        run.commit(replace(prepared.cursor, restoring=intent), prepared.saved, durable=True)
-        _restore(run, prepared.restoration, otherwise=unfinished)
+    move = None
+    try:
+        with run.working():
+            move, crossed = _move(run, request)
+    finally:
+        running.resume(run, move)
     if request.kind in ("model", "direct"):
         _undo_effects(run, crossed)
     emit("rewind", run.name, by=move.kind, checkpoint=move.target, saved=move.saved, lesson=move.lesson)
     return move
+
+
+def _move(run: LiveRun, request: Request) -> tuple[MoveRecord, list[int]]:
+    """Also gives the effects that it crossed."""
+    with _refused_if_damaged(request):
+        prepared = run.despite_damage(lambda: _prepare(run, request))
+        stopped = {} if request.leave_environment else run.environment.pause(prepared.parts)
+        # A process may have written between the saving of the present and its end.
+        if stopped and run.look(covering=prepared.saved.files)[1] != prepared.saved.files:
+            prepared = run.despite_damage(lambda: _prepare(run, request, full=False))
+    unfinished = run.cursor.restoring
+    facts = (
+        request.facts | _describe(run.environment.files, prepared.goal, prepared.restoration).facts | _listed(stopped)
+    )
+    crossed = [effect.id for effect in run.history.effects_crossed(request.target)]
+    move = MoveRecord(
+        len(run.history.moves), time.time(), request.kind, prepared.saved.id, request.target, request.lesson, facts
+    )
+    intent = {
+        "move": vars(move),
+        "files": prepared.goal.snapshot.save(run.store.objects),
+        "parts": prepared.parts,
+        "foreign": [*(request.mark.foreign if request.mark else ()), *prepared.foreign],
+        "notes": request.run_notes,
+    }
+    run.commit(replace(prepared.cursor, restoring=intent), prepared.saved, durable=True)
+    _restore(run, prepared.restoration, otherwise=unfinished)
+    return move, crossed
 
 
 def undo_request(history: History) -> Request:
@@ -118,10 +135,12 @@ def complete_interrupted(run: LiveRun) -> None:
         if not (intent := run.cursor.restoring):
             return
         try:
+            run.environment.pause(intent["parts"])
             saved, restoration = run.despite_damage(lambda: _prepare_to_complete(run, intent))
         except RewindError as error:
             raise _half_restored(run, error) from error
         _restore(run, restoration, otherwise=intent)
+    running.resume(run, None)
     message = f"Completed an interrupted rewind to checkpoint {intent['move']['target']}."
     emit("warning", run.name, message=f"{message} What was there is checkpoint {saved.id}.")
 
@@ -155,12 +174,12 @@ def _refused_if_damaged(request: Request) -> Iterator[None]:
         ) from error
 
 
-def _prepare(run: LiveRun, request: Request) -> _Prepared:
+def _prepare(run: LiveRun, request: Request, *, full: bool = True) -> _Prepared:
     place = request.mark or run.history.checkpoint(request.target)
     require_lesson(request.lesson)
     keep = run.history.keep(request.keep)
     environment = run.environment
-    cursor, files = run.look(full=True, covering=place.files)
+    cursor, files = run.look(full=full, covering=place.files)
     for tries_left in reversed(range(3)):
         started = time.monotonic()
         # Committed now, so that a refusal does not waste the reading.
@@ -224,8 +243,11 @@ def _describe(files: Files, goal: Goal, restoration: Restoration) -> Preview:
         "parts": [part.name for part, _, _ in restoration.parts],
         "notes": goal.notes + restoration.notes,
     }
-    facts = {key: {"first": names[:_PATHS_LISTED], "count": len(names)} for key, names in lists.items() if names}
-    return Preview(visible, facts)
+    return Preview(visible, _listed(lists))
+
+
+def _listed(lists: dict[str, list[str]]) -> dict[str, Any]:
+    return {key: {"first": names[:_PATHS_LISTED], "count": len(names)} for key, names in lists.items() if names}
 
 
 def _restore(run: LiveRun, restoration: Restoration, *, otherwise: dict[str, Any] | None) -> None:

@@ -10,11 +10,12 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from agentrewind._errors import RewindError
-from agentrewind._run import memory, rewinding
+from agentrewind._run import memory, rewinding, running
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import Workspace
 from agentrewind._run.rewinding import Request
 from agentrewind._run.values import require_json
+from agentrewind._sandbox.guest.command import Finished
 from agentrewind._store.records import CheckpointRecord
 from agentrewind._text import clip
 
@@ -78,6 +79,7 @@ class Run:
         live = LiveRun(name, workspace, store, config)
         try:
             rewinding.complete_interrupted(live)
+            running.start_services(live)
         except BaseException:
             live.close()
             raise
@@ -91,7 +93,19 @@ class Run:
 
     def close(self) -> None:
         with self._lock:
-            self._live.close()
+            try:
+                running.wind_down(self._live)
+            finally:
+                self._live.close()
+
+    @_operation
+    def shell(self, command: str, timeout: float = 120) -> Finished:
+        """Run a command in the run's persistent bash. Gives `exit_code`, None if it ran out of time, and `output`."""
+        rewinding.complete_interrupted(self._live)
+        running.enlist(self._live)
+        finished = self._live.activity.own_shell.execute(command, timeout, bool)
+        self._live.note()
+        return finished
 
     @_operation
     def checkpoint(self, context: Any = None, label: str | None = None) -> Checkpoint:

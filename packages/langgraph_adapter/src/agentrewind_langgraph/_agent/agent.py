@@ -1,6 +1,5 @@
 """The coding agent behind `agentrewind run`: a model, a shell and the middleware."""
 
-import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,18 +10,17 @@ from typing import Any
 import openai
 from langchain.agents import create_agent
 from langchain.agents.middleware import before_model
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
 from agentrewind import RewindError, plugins
-from agentrewind.adapter import clip, run_command
+from agentrewind.adapter import clip
 from agentrewind_langgraph._agent.display import Display, say
 from agentrewind_langgraph._agent.job import HARNESS, KEY_VARIABLE, Job
 from agentrewind_langgraph._middleware import RewindMiddleware
 from agentrewind_langgraph._settings import Settings
+from agentrewind_langgraph._tools import shell_tool
 
-_COMMAND_SECONDS, _LONGEST_COMMAND_SECONDS = 120, 3_600
 _MODEL_SECONDS = 600
 _PROMPT = (
     "You are a careful software engineer working in a repository. Use the shell to read, change and test it. "
@@ -34,11 +32,12 @@ _PROMPT = (
 
 class _JobSettings(Settings):
     harness = HARNESS
+    withheld = (KEY_VARIABLE,)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job.workspace, job.config, job.store, ())
         self.from_store, self._name = job.resuming, job.name
-        self.details = {"model": job.model, "base_url": job.base_url}
+        self.details = job.details
 
     def name(self, workspace: str, thread: Any, namespace: Sequence[str]) -> str:
         return self._name
@@ -57,11 +56,11 @@ def work(job: Job) -> str:
         use_responses_api=False,
     )
     middleware: list[Any] = [recovery, _limit(job.max_steps)]
-    agent = create_agent(model, [_shell(job.workspace, stop)], system_prompt=_PROMPT, middleware=middleware)
+    agent = create_agent(model, [shell_tool(stop)], system_prompt=_PROMPT, middleware=middleware)
     task: Any = {"messages": [("user", job.task)] if job.task else []}
 
-    say(f"Run {job.name} in {job.workspace}, with {job.model} at {job.base_url}.")
-    say("The agent's commands run on this machine, with your rights. A rewind restores only the workspace.")
+    say(f"Run {job.name} in {job.place}, with {job.model} at {job.base_url}.")
+    say(job.caution)
     plugins.register(display)
     try:
         with _stopping(stop):
@@ -87,23 +86,6 @@ def _limit(steps: int) -> Any:
         return {"jump_to": "end"} if next(calls) >= steps else None
 
     return limit
-
-
-def _shell(workspace: str, stop: threading.Event) -> BaseTool:
-    environment = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
-
-    def shell(command: str, timeout: int = _COMMAND_SECONDS) -> str:
-        """Run a bash command in the repository. Each starts afresh in its top directory. `timeout` is in seconds."""
-        seconds = min(max(timeout, 1), _LONGEST_COMMAND_SECONDS)
-        exit_code, output = run_command(command, workspace, seconds, environment, stop)
-        if stop.is_set():
-            raise KeyboardInterrupt
-        if exit_code != 0:
-            ending = f"Stopped after {seconds} s." if exit_code is None else f"Exit code {exit_code}."
-            raise ToolException(f"{output.rstrip()}\n{ending}".lstrip())
-        return output or "(no output)"
-
-    return StructuredTool.from_function(shell, handle_tool_error=True)
 
 
 @contextmanager

@@ -1,18 +1,14 @@
-"""Runs one command in a fresh bash, with bounds on its time and output."""
+"""Runs one command in a fresh bash."""
 
 import os
+import pwd
 import signal
 import subprocess
-import threading
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-_KEPT = 8_000
-"""Bytes kept from each end of the output."""
-_SECONDS_FOR_LAST_OUTPUT = 0.2
-_SECONDS_BETWEEN_LOOKS = 0.05
+from agentrewind._sandbox.guest.output import Output
 
 
 class Finished(NamedTuple):
@@ -21,36 +17,28 @@ class Finished(NamedTuple):
     output: str
 
 
-class _Output:
-    def __init__(self) -> None:
-        self._head = self._tail = b""
-        self._size = 0
+def becoming(user: int, group: int, groups: "list[int]") -> "Callable[[], None]":
+    def become() -> None:
+        os.setgroups(groups)
+        os.setgid(group)
+        os.setuid(user)
 
-    def drain(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            for data in iter(lambda: os.read(pipe.fileno(), 1 << 16), b""):
-                room = _KEPT - len(self._head)
-                self._size += len(data)
-                self._head += data[:room]
-                self._tail = (self._tail + data[room:])[-_KEPT:]
-
-    def text(self) -> str:
-        head, tail = self._head, self._tail
-        missing = self._size - len(head) - len(tail)
-        gap = f"\n[{missing:,} bytes left out]\n".encode() if missing > 0 else b""
-        return (head + gap + tail).decode(errors="replace")
+    return become
 
 
-def run_command(
-    command: str,
-    directory: str,
-    timeout: float,
-    env: Mapping[str, str] | None = None,
-    stop: threading.Event | None = None,
-) -> Finished:
-    """What the command leaves running in the background goes on, unless it runs out of time or is stopped."""
-    try:
-        process = subprocess.Popen(
+class Command:
+    """What it leaves running in the background goes on, unless it is killed."""
+
+    def __init__(
+        self, command: str, directory: str, env: "Mapping[str, str] | None" = None, user: "str | None" = None
+    ) -> None:
+        become = None
+        if user is not None:
+            account = pwd.getpwnam(user)
+            env = dict(os.environ if env is None else env, HOME=account.pw_dir, USER=user, LOGNAME=user)
+            if account.pw_uid != os.geteuid():
+                become = becoming(account.pw_uid, account.pw_gid, os.getgrouplist(user, account.pw_gid))
+        self._process = subprocess.Popen(
             ["bash", "-c", command],
             cwd=directory,
             env=env,
@@ -58,23 +46,26 @@ def run_command(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
+            preexec_fn=become,
         )
-    except (OSError, ValueError) as error:
-        return Finished(127, f"The command could not be started: {error}")
-    output = _Output()
-    # A background child holds the pipe open, and would die of writing to it if nobody read on.
-    reader = threading.Thread(target=output.drain, args=[process.stdout], daemon=True)
-    reader.start()
-    try:
-        deadline = time.monotonic() + timeout
-        while process.returncode is None and time.monotonic() < deadline and not (stop and stop.is_set()):
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_BETWEEN_LOOKS)
-        exit_code = process.returncode
-    finally:
-        if process.returncode is None:
+        assert self._process.stdout
+        self._output = Output(self._process.stdout)
+
+    def wait(self, seconds: float) -> "int | None":
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode
+
+    def output(self) -> str:
+        return self._output.take()
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-    reader.join(_SECONDS_FOR_LAST_OUTPUT)
-    return Finished(exit_code, output.text())
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def close(self) -> None:
+        self._process.poll()
+        self.kill()
+        self._output.close()

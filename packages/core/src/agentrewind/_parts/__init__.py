@@ -1,0 +1,1 @@
+"""What runs in the sandbox: the shell, processes and services."""

@@ -1,0 +1,36 @@
+"""Runs a command in a fresh bash, with bounds on its time and output."""
+
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+
+from agentrewind._sandbox.guest.command import Command, Finished
+from agentrewind._sandbox.sandbox import Sandbox
+
+NOT_STARTED = (OSError, ValueError, subprocess.SubprocessError)
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+
+def wait(poll: Callable[[float], int | None], timeout: float, stopped: Callable[[], bool] = bool) -> int | None:
+    """In short calls, so that the connection to a container stays free."""
+    deadline = time.monotonic() + timeout
+    while (code := poll(_SECONDS_BETWEEN_LOOKS)) is None and time.monotonic() < deadline and not stopped():
+        pass
+    return code
+
+
+def execute(
+    sandbox: Sandbox, command: str, timeout: float, env: Mapping[str, str] | None = None, user: str | None = None
+) -> Finished:
+    try:
+        started = (sandbox.load_as_root if user else sandbox.load)(Command, command, sandbox.directory, env, user)
+    except NOT_STARTED as error:
+        return Finished(127, f"The command could not be started: {error}")
+    with closing(started):
+        return Finished(wait(started.wait, timeout), started.output())
+
+
+def run_command(command: str, directory: str, timeout: float, env: Mapping[str, str] | None = None) -> Finished:
+    """On this machine, and outside any run."""
+    return execute(Sandbox(directory), command, timeout, env)
