@@ -46,7 +46,7 @@ class Listener(list):
 @pytest.fixture
 def parts(plug_in):
     """In the order in which they are restored."""
-    return [plug_in(Setting("database")), plug_in(Setting("shell"))][::-1]
+    return [plug_in(Setting("database")), plug_in(Setting("cache"))][::-1]
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_undo_still_goes_back_after_a_rewind_that_rolled_back(run, parts, worksp
 
 def test_a_failed_capture_takes_no_number_and_hides_no_change(run, parts, workspace):
     parts[0].failures["capture"] = ValueError("busy")
-    with pytest.raises(RewindError, match="shell could not be saved: busy"):
+    with pytest.raises(RewindError, match="cache could not be saved: busy"):
         run.checkpoint()
     parts[0].failures.clear()
     assert run.checkpoint().id == 1
@@ -155,14 +155,14 @@ def test_a_failed_capture_takes_no_number_and_hides_no_change(run, parts, worksp
 
 def test_a_state_that_is_not_json_names_its_part(run, parts):
     parts[0].state = {1: 2}
-    with pytest.raises(RewindError, match=r"shell.*Only JSON"):
+    with pytest.raises(RewindError, match=r"cache.*Only JSON"):
         run.checkpoint()
 
 
 def test_a_checkpoint_whose_plugin_is_gone_is_refused(run, parts, workspace):
     run.close()
     parts[0].name = "renamed"
-    with Run.open("job", workspace) as again, pytest.raises(RewindError, match="shell, whose plugin is not loaded"):
+    with Run.open("job", workspace) as again, pytest.raises(RewindError, match="cache, whose plugin is not loaded"):
         again.rewind(0)
     assert states(parts, workspace) == {"new"}
 
@@ -176,8 +176,15 @@ def test_a_part_added_after_the_checkpoint_is_left_alone_and_reported(run, works
 
 
 def test_two_parts_with_one_name_are_refused(parts, workspace, plug_in):
-    plug_in(Setting("shell"))
-    with pytest.raises(RewindError, match="Two plugins provide a part called shell"):
+    plug_in(Setting("cache"))
+    with pytest.raises(RewindError, match="Two plugins provide a part called cache"):
+        Run.open("job", workspace)
+
+
+@pytest.mark.parametrize("name", ["shell", "processes"])
+def test_a_part_may_not_take_a_built_in_name(workspace, plug_in, name):
+    plug_in(Setting(name))
+    with pytest.raises(RewindError, match=f"part called {name}, as AgentRewind does"):
         Run.open("job", workspace)
 
 

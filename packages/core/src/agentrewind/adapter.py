@@ -1,7 +1,6 @@
 """For connecting a harness. docs/adapters.md explains how."""
 
 from agentrewind._config import ConfigSource, load_config
-from agentrewind._parts.commands import run_command
 from agentrewind._parts.shell import Shell
 from agentrewind._recovery.context import Change, Context, Message, ToolCall
 from agentrewind._recovery.ending import Verdict
@@ -22,7 +21,6 @@ __all__ = [
     "clip",
     "load_config",
     "printable",
-    "run_command",
     "saved_run",
     "tool_schemas",
 ]

@@ -29,8 +29,3 @@ def execute(
         return Finished(127, f"The command could not be started: {error}")
     with closing(started):
         return Finished(wait(started.wait, timeout), started.output())
-
-
-def run_command(command: str, directory: str, timeout: float, env: Mapping[str, str] | None = None) -> Finished:
-    """On this machine, and outside any run."""
-    return execute(Sandbox(directory), command, timeout, env)

@@ -4,12 +4,12 @@ import os
 import secrets
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from agentrewind import RewindError
-from agentrewind.adapter import run_command
 from agentrewind_langgraph._agent.agent import work
 from agentrewind_langgraph._agent.display import say
 from agentrewind_langgraph._agent.job import Job
@@ -96,7 +96,10 @@ def _create(workspace: Path) -> None:
         amounts = [1 + secrets.randbelow(999) for _ in range(3)]
         (workspace / f"fixtures/order{number}.json").write_text(f'{{"amounts": {amounts}, "total": {sum(amounts)}}}')
     # Without the caller's GIT_DIR and the like, which would aim these at another repository.
-    run_command("git init -q && git add -A", str(workspace), 60, {"PATH": os.environ["PATH"]})
+    plain = {"PATH": os.environ["PATH"]}
+    subprocess.run(
+        ["sh", "-c", "git init -q && git add -A"], cwd=workspace, env=plain, capture_output=True, check=False
+    )
 
 
 def _fixtures(workspace: Path) -> dict[str, bytes]:
