@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentrewind._errors import RewindError
 from agentrewind._parts.bash import OwnShell
-from agentrewind._parts.processes import Newcomers, Processes, named
+from agentrewind._parts.processes import Newcomers, Processes, identity, leaders, named
 from agentrewind._parts.services import Services
 from agentrewind._parts.shell import ShellPart
 from agentrewind._sandbox.guest.processes import Process
@@ -47,7 +47,7 @@ class Activity:
         if not self.in_use:
             yield []
             return
-        self.alive = self._find()
+        self.alive = self.shell.other_processes()
         # The present that a rewind saves names what was running before it stopped anything.
         if not self.is_paused:
             self._saved = self.alive
@@ -65,9 +65,9 @@ class Activity:
         """Stop the shell, the services and what is not in `goal`. Returns the facts for the memory."""
         then = [Process(pid, start, parent, 0, name) for pid, start, parent, name in goal["alive"]] if goal else []
         same_boot = goal is not None and goal["boot"] == self.processes.boot
-        earlier = self.processes.present([(each.pid, each.start) for each in then]) if same_boot else []
+        earlier = self.processes.present([identity(each) for each in then]) if same_boot else []
         self.processes.doubt()
-        doomed = [each for each in self._find() if (each.pid, each.start) not in earlier]
+        doomed = [each for each in self.shell.other_processes() if identity(each) not in earlier]
         if stuck := self.processes.out_of_reach(doomed):
             raise RewindError(
                 f"The run started {named(stuck)} as another user, so it cannot be stopped. Nothing was changed. "
@@ -81,8 +81,8 @@ class Activity:
         self.processes.stop(Newcomers(earlier, listings=1), _SECONDS_TO_END)
         self.services.stop()
         return {
-            "stopped": [self._name(each) for each in _leaders(doomed) if not each.tag],
-            "gone": [each.command for each in _leaders(then) if (each.pid, each.start) not in earlier],
+            "stopped": [self._name(each) for each in leaders(doomed) if not each.tag],
+            "gone": [each.command for each in leaders(then) if identity(each) not in earlier],
         }
 
     def resume(self) -> list[str]:
@@ -112,17 +112,8 @@ class Activity:
                 stack.callback(self.processes.close)
                 self.stop()
 
-    def _find(self) -> list[Process]:
-        return [each for each in self.processes.find() if each.pid not in self.shell.pids]
-
     def _name(self, process: Process) -> str:
         return clip(self.shell.secrets.by_name(process.command), _COMMAND_LIMIT)
-
-
-def _leaders(processes: list[Process]) -> list[Process]:
-    """A server stands for its workers."""
-    pids = {each.pid for each in processes}
-    return [each for each in processes if each.parent not in pids]
 
 
 @contextmanager

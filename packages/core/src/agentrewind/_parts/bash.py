@@ -71,7 +71,7 @@ class OwnShell:
     def _execute(self, command: str, timeout: float, stopped: Callable[[], bool]) -> Finished:
         if not (bash := self._bash):
             raise RewindError("The shell did not answer as it started. Look at what BASH_ENV makes it run.")
-        earlier = {identity(each) for each in self._processes.find() if each.pid not in self._part.pids}
+        earlier = {identity(each) for each in self._part.other_processes()}
         code = None
         try:
             bash.send(command)

@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 
 from agentrewind._sandbox.guest.command import Command, Finished
@@ -20,11 +20,13 @@ def wait(poll: Callable[[float], int | None], timeout: float, stopped: Callable[
     return code
 
 
-def execute(
-    sandbox: Sandbox, command: str, timeout: float, env: Mapping[str, str] | None = None, user: str | None = None
-) -> Finished:
+def launch(sandbox: Sandbox, command: str, user: str | None) -> Command:
+    return (sandbox.load_as_root if user else sandbox.load)(Command, command, sandbox.directory, user)
+
+
+def execute(sandbox: Sandbox, command: str, timeout: float, user: str | None = None) -> Finished:
     try:
-        started = (sandbox.load_as_root if user else sandbox.load)(Command, command, sandbox.directory, env, user)
+        started = launch(sandbox, command, user)
     except NOT_STARTED as error:
         return Finished(127, f"The command could not be started: {error}")
     with closing(started):

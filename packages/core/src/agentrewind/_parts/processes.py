@@ -24,6 +24,12 @@ def identity(process: Process) -> Identity:
     return process.pid, process.start
 
 
+def leaders(processes: Collection[Process]) -> list[Process]:
+    """A server stands for its workers."""
+    pids = {each.pid for each in processes}
+    return [each for each in processes if each.parent not in pids]
+
+
 def named(processes: Collection[Process]) -> str:
     return some([f"{each.command} (process {each.pid})" for each in processes], 3)
 

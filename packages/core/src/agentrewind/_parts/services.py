@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from agentrewind._errors import RewindError
-from agentrewind._parts.commands import NOT_STARTED, execute
-from agentrewind._parts.processes import Processes
+from agentrewind._parts.commands import NOT_STARTED, execute, launch
+from agentrewind._parts.processes import Processes, leaders
 from agentrewind._sandbox.guest.command import Command
 from agentrewind._sandbox.guest.processes import Process
 from agentrewind._sandbox.sandbox import Sandbox
@@ -49,11 +49,10 @@ class Services:
     def _start(self, tag: int, service: "Service") -> None:
         if self._processes.boot is None:
             raise RewindError("Services need Linux. Use a container as the workspace.")
-        sandbox, deadline = self._sandbox, time.monotonic() + service.timeout
-        load = sandbox.load_as_root if service.user else sandbox.load
+        deadline = time.monotonic() + service.timeout
         script = f"{self._processes.marking(tag)}echo\n{service.start}"
         try:
-            self._started[tag] = command = load(Command, script, sandbox.directory, None, service.user)
+            self._started[tag] = command = launch(self._sandbox, script, service.user)
         except KeyError:
             raise RewindError(f"There is no user called {service.user}.") from None
         except NOT_STARTED as error:
@@ -87,7 +86,7 @@ class Services:
         if command := self._started.pop(tag, None):
             with suppress(OSError):
                 command.close()
-        self._processes.wait_until_reaped([each for each in running if each.parent not in {p.pid for p in running}])
+        self._processes.wait_until_reaped(leaders(running))
 
     def _run(self, service: "Service", command: str | None, timeout: float) -> int | None:
         return execute(self._sandbox, command, max(timeout, 1), user=service.user).exit_code if command else 0

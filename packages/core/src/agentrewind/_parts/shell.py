@@ -11,6 +11,7 @@ from agentrewind._parts.processes import Processes
 from agentrewind._parts.secrets import Secrets
 from agentrewind._parts.shell_state import Difference, Reading, Statements, quoted
 from agentrewind._sandbox.guest.mailbox import Mailbox
+from agentrewind._sandbox.guest.processes import Process
 from agentrewind._sandbox.sandbox import Sandbox
 
 
@@ -37,7 +38,7 @@ class ShellPart:
         """What differs from the shell's start, as it was after the last command."""
         self._holder: int | None = note.get("holder")
         """The pid of the shell that is in that state."""
-        self.pids = {self._holder}
+        self._pids = {self._holder}
         self._sandbox = sandbox
         self._processes = processes
         self._lock = threading.RLock()
@@ -79,6 +80,10 @@ class ShellPart:
                 self._is_current = True
             return True
 
+    def other_processes(self) -> list[Process]:
+        """The run's, without the shell itself."""
+        return [each for each in self._processes.find() if each.pid not in self._pids]
+
     def forget_shell(self) -> None:
         """Call when the shell has ended, so that the next one is put into the state."""
         with self._lock:
@@ -115,7 +120,7 @@ class ShellPart:
         changes = {key: statement and self.secrets.reveal(statement) for key, statement in self._state.items()}
         self._exchange(shell, f"{self._processes.marking()}\n{shell_state.replay(fresh.statements, changes)}")
         self._processes.doubt()
-        self.pids.add(fresh.pid)
+        self._pids.add(fresh.pid)
         self._start, self._holder, self._is_current = fresh.statements, fresh.pid, True
 
     def _is_marked(self, reading: Reading) -> bool:

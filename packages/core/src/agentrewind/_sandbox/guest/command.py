@@ -4,7 +4,7 @@ import os
 import pwd
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,13 +29,11 @@ def becoming(user: int, group: int, groups: "list[int]") -> "Callable[[], None]"
 class Command:
     """What it leaves running in the background goes on, unless it is killed."""
 
-    def __init__(
-        self, command: str, directory: str, env: "Mapping[str, str] | None" = None, user: "str | None" = None
-    ) -> None:
-        become = None
+    def __init__(self, command: str, directory: str, user: "str | None") -> None:
+        env, become = None, None
         if user is not None:
             account = pwd.getpwnam(user)
-            env = dict(os.environ if env is None else env, HOME=account.pw_dir, USER=user, LOGNAME=user)
+            env = dict(os.environ, HOME=account.pw_dir, USER=user, LOGNAME=user)
             if account.pw_uid != os.geteuid():
                 become = becoming(account.pw_uid, account.pw_gid, os.getgrouplist(user, account.pw_gid))
         self._process = subprocess.Popen(
@@ -59,13 +57,9 @@ class Command:
     def output(self) -> str:
         return self._output.take()
 
-    def kill(self) -> None:
-        if self._process.returncode is None:
+    def close(self) -> None:
+        if self._process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-
-    def close(self) -> None:
-        self._process.poll()
-        self.kill()
         self._output.close()
