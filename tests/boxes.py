@@ -37,6 +37,11 @@ def require_docker():
     require(_missing())
 
 
+def state(box, pid):
+    """A process's letter in `ps`, or nothing once it has ended."""
+    return box.sh(f"ps -o stat= -p {pid} || true")[:1].replace("Z", "")
+
+
 class LocalBox:
     def __init__(self, directory):
         self.workspace = self.directory = str(directory)

@@ -149,6 +149,14 @@ def test_only_the_given_paths_and_the_working_directory_are_covered(container):
     assert left.split() == ["/etc/x", "/var/lib/server", "/var/library", "/var/x"]
 
 
+def test_workdir_is_where_commands_start_and_is_covered_in_place_of_the_containers(container):
+    with Run.open("job", Container(container.name, ["/var/lib"], workdir="/srv")) as run:
+        run.checkpoint()
+        assert run.shell("touch x /work/x; pwd").output == "/srv\n"
+        run.rewind(0)
+    assert container.sh("find /srv /work -type f") == "/work/x"
+
+
 def test_mounts_are_covered_when_listed_or_worked_in_and_the_rest_are_named(start_container, workspace, caplog):
     mounts = ["-v", f"{workspace}:/work", "-v", "/listed", "-v", "/other one", "-v", "/work/cache", "--tmpfs", "/run"]
     box = start_container(*mounts)
@@ -190,6 +198,22 @@ def test_it_goes_on_when_the_agent_removes_python_and_the_shell(container, reope
     with run:
         run.rewind(0)
     assert container.sh("sh -c \"python3 -c 'import zlib; print(1)'\"; ls -A /tmp") == "1"
+
+
+@pytest.mark.parametrize("reopen", [False, True])
+def test_it_goes_on_when_the_agent_replaces_python_with_another_version(start_container, old_pythons, reopen):
+    other = old_pythons[1]
+    box = start_container("-v", f"{other}:{other}:ro")
+    before, run = box.sh("python3 -V"), Run.open("job", box.workspace)
+    run.checkpoint()
+    box.sh(f"rm -r /usr/bin/python3* /usr/lib/python3*; ln -s {other}/bin/python3 /usr/bin/python3")
+    assert box.sh("python3 -V") != before
+    if reopen:
+        run.close()
+        run = Run.open("job", box.workspace)
+    with run:
+        run.rewind(0)
+    assert box.sh("python3 -V") == before
 
 
 def test_it_goes_on_when_the_agent_kills_the_helper(container):

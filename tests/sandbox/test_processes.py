@@ -9,13 +9,14 @@ from contextlib import closing, suppress
 
 import pytest
 
-from agentrewind import RewindError, Run, plugins
+from agentrewind import RewindError, Run
 from agentrewind._run import rewinding
 from agentrewind._sandbox.guest import procfs
 from agentrewind._sandbox.guest.processes import Table
 from agentrewind.adapter import Context, Message, Recovery, ToolCall
-from tests.boxes import LocalBox
+from tests.boxes import LocalBox, state
 from tests.command import COMMAND, agentrewind
+from tests.parts import Setting
 
 CONTEXT = Context([Message("task", "user", "Do the task.")])
 
@@ -26,7 +27,7 @@ def until(condition):
 
 
 def is_alive(box, pid):
-    return box.sh(f"ps -o stat= -p {pid} || true")[:1] not in ("", "Z")
+    return bool(state(box, pid))
 
 
 @pytest.fixture
@@ -137,20 +138,8 @@ def test_a_process_outlives_the_run_and_is_stopped_from_the_command_line(box, sp
 
 
 def test_a_refused_rewind_stops_nothing(local, plug_in, spawn):
-    class Stubborn:
-        name, state = "stubborn", 0
-
-        @plugins.hookimpl
-        def agentrewind_parts(self):
-            return [self]
-
-        def capture(self):
-            return self.state
-
-        def check(self, state):
-            raise ValueError("no")
-
-    part = plug_in(Stubborn())
+    part = plug_in(Setting("stubborn", 0))
+    part.failures["check"] = ValueError("no")
     with Run.open("job", local.workspace) as run:
         point = run.checkpoint()
         pid, shell = spawn(run, "sleep 600 & echo $!"), run.shell("echo $$")

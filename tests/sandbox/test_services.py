@@ -10,11 +10,12 @@ from glob import glob
 
 import pytest
 
-from agentrewind import RewindError, Run, plugins
+from agentrewind import RewindError, Run
 from agentrewind._files.part import Files
 from agentrewind._sandbox.guest import procfs
-from tests.boxes import LocalBox, require
+from tests.boxes import LocalBox, require, state
 from tests.command import agentrewind
+from tests.parts import Setting
 
 # Like most servers, it reads its files once, and writes them as it stops.
 SERVER = {
@@ -23,10 +24,6 @@ SERVER = {
     "echo $value > loaded; echo $$ > pid; while :; do sleep 0.05; done",
     "ready": "kill -0 $(cat pid)",
 }
-
-
-def state(box, pid):
-    return box.sh(f"ps -o stat= -p {pid} || true")[:1].replace("Z", "")
 
 
 @pytest.fixture
@@ -50,6 +47,13 @@ def test_a_service_runs_while_the_run_is_live_and_restarts_on_the_restored_files
     assert state(box, second) == state(box, third) == ""
     agentrewind("rewind", "job", point.id)
     assert box.sh("cat pid") == first
+
+
+def test_a_services_stop_command_runs_while_it_is_still_up(box):
+    box.sh("echo one > value")
+    with Run.open("job", box.workspace, config={"services": [SERVER | {"stop": "kill -0 $(cat pid) && cp pid asked"}]}):
+        pid = box.sh("cat pid")
+    assert (box.sh("cat asked"), state(box, pid)) == (pid, "")
 
 
 def test_a_service_is_still_while_its_files_are_read(box, monkeypatch):
@@ -89,23 +93,8 @@ def test_a_killed_host_leaves_no_service_frozen_and_the_next_replaces_it(local):
 
 
 def test_a_service_starts_again_after_a_rollback(local, plug_in):
-    class Failing:
-        name, state = "failing", 0
-
-        @plugins.hookimpl
-        def agentrewind_parts(self):
-            return [self]
-
-        def capture(self):
-            return self.state
-
-        def check(self, state):
-            pass
-
-        def restore(self, state):
-            raise ValueError("no")
-
-    part = plug_in(Failing())
+    part = plug_in(Setting("failing", 0))
+    part.failures["restore 0"] = ValueError("no")
     with Run.open("job", local.workspace, config={"services": [SERVER]}) as run:
         point = run.checkpoint()
         part.state = 1
