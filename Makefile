@@ -1,5 +1,6 @@
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
+GROUPS := --group dev --group openhands
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 
 # Without cached bytecode, every command that a test starts compiles LangChain again.
@@ -30,12 +31,12 @@ bench: install
 
 # Pins the newest versions that resolve. Run the tests before committing the result.
 constraints: | $(UV)
-	$(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate pyproject.toml --group dev \
-		--no-emit-package agentrewind --no-emit-package agentrewind-langgraph -o constraints.txt
+	$(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate pyproject.toml $(GROUPS) \
+		$(addprefix --no-emit-package ,agentrewind agentrewind-langgraph agentrewind-openhands) -o constraints.txt
 
 .venv/.installed: $(PROJECTS) constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(UV) pip install --quiet --python .venv -c constraints.txt --group dev $(addprefix -e ,$(wildcard packages/*))
+	$(UV) pip install --quiet --python .venv -c constraints.txt $(GROUPS) $(addprefix -e ,$(wildcard packages/*))
 	touch $@
 
 .tools/bin/uv:

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -6,6 +7,10 @@ from agentrewind import plugins
 from tests.boxes import ContainerBox, LocalBox
 
 os.environ.update(DO_NOT_TRACK="1", LANGSMITH_TRACING="false", LANGGRAPH_CLI_NO_ANALYTICS="1")
+os.environ.update(ANONYMIZED_TELEMETRY="false", LITELLM_LOCAL_MODEL_COST_MAP="True", OPENHANDS_SUPPRESS_BANNER="1")
+# OpenHands reads it on import. The user's own plugins and profiles must not join the tests.
+_openhands_home = tempfile.TemporaryDirectory(prefix="openhands-")
+os.environ.update(OH_PERSISTENCE_DIR=_openhands_home.name, TMUX_TMPDIR=_openhands_home.name, LOG_AUTO_CONFIG="false")
 
 
 @pytest.fixture(autouse=True)

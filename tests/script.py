@@ -38,6 +38,15 @@ def everything(request):
     return "\n".join(map(text_of, request["messages"]))
 
 
+def unmerged(request):
+    """OpenHands sends consecutive user messages as the parts of one."""
+    messages = []
+    for message in request["messages"]:
+        merged = message["role"] == "user" and isinstance(message["content"], list)
+        messages += [message | {"content": part["text"]} for part in message["content"]] if merged else [message]
+    return request | {"messages": messages}
+
+
 def assert_no_orphans(request):
     """Providers refuse a call without a result, and a result without a call."""
     open_calls = set()

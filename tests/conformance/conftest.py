@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.command import agentrewind
-from tests.conformance.harnesses import HARNESSES
-from tests.script import ScriptedModel, assert_no_orphans
+from tests.conformance.harnesses import HARNESSES, turn
+from tests.script import ScriptedModel, assert_no_orphans, unmerged
 
 
 class Agent:
@@ -23,11 +23,11 @@ class Agent:
     def play(self, *script, say="Do the task."):
         """Runs a turn, and returns the requests that the model got."""
         self._model.script[:], self._model.requests[:] = script, []
-        self.status = HARNESSES[self._harness](*self._arguments, self.config, say)
+        self.status = turn(self._harness, *self._arguments, self.config, say)
         assert not self._model.script, "the agent stopped before the script did"
         for request in self._model.requests:
             assert_no_orphans(request)
-        return list(self._model.requests)
+        return list(map(unmerged, self._model.requests))
 
     def play_until_killed(self, *script, say="Do the task."):
         """In a process of its own, which a command of the script kills with `kill -9 $PPID`."""
@@ -35,7 +35,7 @@ class Agent:
         arguments = json.dumps([*self._arguments, self.config, say])
         command = [sys.executable, "-m", "tests.conformance.harnesses", self._harness, arguments]
         assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -9
-        return list(self._model.requests)
+        return list(map(unmerged, self._model.requests))
 
     @cached_property
     def run(self):

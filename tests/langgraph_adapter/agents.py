@@ -1,10 +1,13 @@
 """The agents that users build, on the real model client."""
 
+import asyncio
 import subprocess
 
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool, ToolException
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
@@ -66,3 +69,19 @@ def thread(name="1", **more):
 
 def task(text="Do the task."):
     return {"messages": [("user", text)]}
+
+
+def conformance_turn(mode, builder, url, workspace, state, config, text):
+    build, database, given = globals()[builder], f"{state}/checkpoints.db", text and task(text)
+
+    async def astream():
+        async with AsyncSqliteSaver.from_conn_string(database) as saver:
+            graph = build(url, workspace, saver, config)
+            return [event async for event in graph.astream(given, thread(), stream_mode="custom")]
+
+    def stream():
+        with SqliteSaver.from_conn_string(database) as saver:
+            return list(build(url, workspace, saver, config).stream(given, thread(), stream_mode="custom"))
+
+    events = asyncio.run(astream()) if mode == "async" else stream()
+    return next(event["status"] for event in events if event["type"] == "agentrewind.end")

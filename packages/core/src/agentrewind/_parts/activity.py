@@ -80,6 +80,8 @@ class Activity:
         self.shell.forget_shell()
         self.processes.stop(Newcomers(earlier, listings=1), _SECONDS_TO_END)
         self.services.stop()
+        # A command in the foreground ends with its shell.
+        earlier = self.processes.present(earlier) if earlier else []
         return {
             "stopped": [self._name(each) for each in leaders(doomed) if not each.tag],
             "gone": [each.command for each in leaders(then) if identity(each) not in earlier],

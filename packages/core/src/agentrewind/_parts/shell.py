@@ -51,11 +51,15 @@ class ShellPart:
         """What the next process needs to go on from here."""
         return {"state": self._state, "holder": self._holder}
 
-    def before(self, shell: Shell, secrets: Mapping[str, str]) -> None:
+    def attach(self, shell: Shell, secrets: Mapping[str, str]) -> None:
         with self._lock:
             self.secrets.declare(secrets)
             if shell != self.shell:
                 self.shell, self._start, self._is_current = shell, None, False
+
+    def before(self, shell: Shell, secrets: Mapping[str, str]) -> None:
+        with self._lock:
+            self.attach(shell, secrets)
             if not self._is_current:
                 self._prepare(shell)
             self._commands += 1
@@ -116,6 +120,9 @@ class ShellPart:
         self._is_current = now is not None
 
     def _adopt(self, shell: Shell, fresh: Reading) -> None:
+        if self._holder not in (None, fresh.pid):
+            # One in tmux outlives a killed harness, and would count as a process of the run's for ever.
+            self._processes.stop(lambda found: [each for each in found if each.pid == self._holder], 0)
         self.secrets.suspect(fresh.exported)
         changes = {key: statement and self.secrets.reveal(statement) for key, statement in self._state.items()}
         self._exchange(shell, f"{self._processes.marking()}\n{shell_state.replay(fresh.statements, changes)}")

@@ -124,6 +124,17 @@ class Recovery:
                 return True
             return False
 
+    def begin_on(self, branch: Sequence[Message]) -> Context | None:
+        """Like `begin`, for a harness whose messages form a tree. If the environment moved, returns where to."""
+        with self._lock:
+            run, crashed, self._crashed = self._run, self._crashed, False
+            with run.working():
+                at, moves = resuming.position_in_tree(run, branch), len(run.history.moves)
+            self._new_conversation = at is None
+            if at is not None:
+                resuming.realign(run, at, branch, travelling=not crashed, crashed=crashed)
+            return rewinds.saved_context(run, run.cursor.context) if len(run.history.moves) > moves else None
+
     def step(self, context: Context, can_restore: CanRestore | None = None) -> Change | None:
         """Call before each model call, when no tool is running. Apply each change and call again, until None."""
         with self._lock:
@@ -144,6 +155,23 @@ class Recovery:
             notice = self._notices.answer(stall, context, can_restore)
             self._amending = notice is not None
             return notice or self._follow(context, can_restore)
+
+    def rewind(
+        self, checkpoint: int, lesson: str | None, context: Context, can_restore: CanRestore | None = None
+    ) -> str | None:
+        """A person's rewind, asked for inside the harness. Returns why not, or else `step` gives the change."""
+        with self._lock:
+            run = self._run
+            if self._new_conversation or checkpoint not in run.history.conversation():
+                return f"This conversation has no checkpoint {checkpoint}."
+            try:
+                request = Request("direct", checkpoint, lesson, notes=self._step_notes(context))
+                rewinds.apply(run, request, context, can_restore)
+            except HalfRestored:
+                raise
+            except RewindError as error:
+                return str(error)
+            return None
 
     def amend(self, context: Context) -> None:
         """Replace the context of the checkpoint just taken, if the harness changed it before the model call."""
@@ -185,6 +213,10 @@ class Recovery:
         """Run a command in the run's own persistent bash, which lacks the `withheld` variables."""
         self._enlist()
         return self._run.activity.own_shell.execute(command, timeout, stop.is_set if stop else bool)
+
+    def attach_shell(self, shell: Shell, secrets: Mapping[str, str] | None = None) -> None:
+        """Name a bash that has lasted since an earlier turn, so that a rewind can restart it before any command."""
+        self._run.activity.shell.attach(shell, secrets or {})
 
     def before_shell(self, shell: Shell, secrets: Mapping[str, str] | None = None) -> None:
         """Call before each command in the harness's own bash. `secrets` are variables that it sets along the way."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agentrewind._plugins import emit
-from agentrewind._recovery.context import Message
+from agentrewind._recovery.context import Context, Message
 from agentrewind._run import rewinding
 from agentrewind._run.live import LiveRun
 from agentrewind._run.rewinding import Request
@@ -29,9 +29,35 @@ def position(run: LiveRun, last: int | None, transcript: Sequence[Message], trav
     if last is None:
         return next((record.id for record in history.lineage(history.head)), None)
     if last != run.cursor.notes.get("step") and any(message.answers for message in transcript[start + 1 :]):
-        # The turn paused after its tools, so their work was first saved when the files were moved away.
-        return next((each.id for each in history.checkpoints if each.parent == last and each.kind == "present"), last)
+        return _after_pause(run, last)
     return last
+
+
+def position_in_tree(run: LiveRun, branch: Sequence[Message]) -> int | None:
+    """The last checkpoint on a branch of a harness whose messages form a tree, and never change their ids."""
+    checkpoints, step = run.history.checkpoints, run.cursor.notes.get("step")
+    places = {message.id: place for place, message in enumerate(branch)}
+
+    def has(record: CheckpointRecord, message: Message) -> bool:
+        saved = run.history.read(record.context)
+        return bool(saved) and any(each.id == message.id for each in Context.from_json(saved).transcript)
+
+    anchored = [
+        (places[a], each.id == step, each.id) for each in checkpoints if (a := each.notes.get("anchor")) in places
+    ]
+    if not anchored:
+        return next((each.id for each in checkpoints if each.parent is None and branch and has(each, branch[0])), None)
+    place, _, last = max(anchored)
+    results = [message for message in branch[place + 1 :] if message.answers]
+    if last == step or not results:
+        return last
+    holders = (each.id for each in checkpoints if each.parent == last and has(each, results[-1]))
+    return next(holders, _after_pause(run, last))
+
+
+def _after_pause(run: LiveRun, last: int) -> int:
+    """The turn paused after its tools, so their work was first saved when the files were moved away."""
+    return next((each.id for each in run.history.checkpoints if each.parent == last and each.kind == "present"), last)
 
 
 def realign(run: LiveRun, at: int, transcript: Sequence[Message], *, travelling: bool, crashed: bool) -> None:

@@ -1,0 +1,113 @@
+"""Every private name of OpenHands that the adapter uses. A test on each supported version covers each."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from openhands.sdk import LocalConversation
+from openhands.sdk.conversation.state import ConversationExecutionStatus, ConversationState
+from openhands.sdk.event import Event
+
+RUN_TOOL, RUN_CRITIC, START_MCP_SERVERS = "_execute_action_event", "_evaluate_with_critic", "_runtime_mcp_tools"
+
+
+def emit(conversation: LocalConversation, event: Event) -> None:
+    conversation._on_event(event)
+
+
+def file_store_root(conversation: LocalConversation) -> str | None:
+    return getattr(conversation.state._fs, "root", None)
+
+
+@contextmanager
+def finish_unannounced(state: ConversationState) -> Iterator[None]:
+    """A client stops waiting when it hears that the agent has finished, which checks or a rewind may yet overturn."""
+    announce = state._on_state_change
+
+    def others(event: Any) -> None:
+        if announce and (event.key, event.value) != ("execution_status", ConversationExecutionStatus.FINISHED):
+            announce(event)
+
+    state.set_on_state_change(announce and others)
+    try:
+        yield
+    finally:
+        state.set_on_state_change(announce)
+
+
+def is_a(executor: object, name: str) -> bool:
+    """openhands-tools is optional, and is loaded by the time that one of its executors exists."""
+    module, _, kind = f"openhands.tools.{name}".rpartition(".")
+    return isinstance(executor, getattr(sys.modules.get(module), kind, ()))
+
+
+def undo_history(executor: Any) -> Any | None:
+    executor = getattr(executor, "file_editor_executor", executor)
+    return executor.editor._history_manager if is_a(executor, "file_editor.impl.FileEditorExecutor") else None
+
+
+@dataclass
+class TerminalInternals:
+    """A `TerminalExecutor` that runs one command at a time. In tmux, it then has one pane at most."""
+
+    executor: Any
+
+    @property
+    def username(self) -> str | None:
+        name: str | None = self.executor._username
+        return name
+
+    def session(self) -> Any:
+        if not self.executor.is_pooled:
+            return self.executor.session
+        with self.executor._pool.pane() as handle:
+            return self.executor._wrap_session(handle.terminal)
+
+    def has_ended(self) -> bool:
+        return any(_shell_pid(terminal) is None for terminal in self._terminals())
+
+    def kill(self) -> None:
+        """Closing a terminal would hang up on its background jobs, some of which may be older than the checkpoint."""
+        for terminal in self._terminals():
+            if pid := _shell_pid(terminal):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+    def replace(self) -> None:
+        executor = self.executor
+        if executor.is_pooled:
+            executor._recover_tmux_pool(executor._pool)
+            return
+        # The executor's own reset would turn a subprocess terminal into tmux.
+        from openhands.tools.terminal.terminal.factory import create_terminal_session
+
+        executor.session.close()
+        executor._session = create_terminal_session(
+            work_dir=executor.working_dir,
+            username=self.username,
+            no_change_timeout_seconds=executor._no_change_timeout_seconds,
+            terminal_type=executor._terminal_type,
+            shell_path=executor.shell_path,
+            env=executor._env,
+        )
+        executor.session.initialize()
+
+    def _terminals(self) -> list[Any]:
+        return list(self.executor._pool._all_panes) if self.executor.is_pooled else [self.executor.session.terminal]
+
+
+def is_tmux(terminal: Any) -> bool:
+    return hasattr(terminal, "pane")
+
+
+def _shell_pid(terminal: Any) -> int | None:
+    """None once it has ended, as the number may then be someone else's."""
+    if not is_tmux(terminal):
+        return terminal.process.pid if terminal.process and terminal.process.poll() is None else None
+    pane = terminal.pane
+    listed = pane.cmd("list-panes", "-F", "#{pane_pid} #{pane_dead}").stdout
+    return int(pane.pane_pid) if f"{pane.pane_pid} 0" in listed else None

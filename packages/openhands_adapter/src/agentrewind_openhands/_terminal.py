@@ -1,0 +1,108 @@
+"""OpenHands' terminal, as the core's `Shell`."""
+
+import getpass
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from openhands.sdk import LocalConversation, TextContent
+from openhands.sdk.event import ActionEvent, Event, ObservationEvent
+from openhands.sdk.tool import ToolDefinition
+
+from agentrewind import RewindError
+from agentrewind.adapter import Recovery
+from agentrewind_openhands._internals import TerminalInternals, is_a, is_tmux
+
+type RunTool = Callable[[ActionEvent], list[Event]]
+
+_SECONDS_FOR_A_SCRIPT, _SECONDS_BETWEEN_LOOKS = 30, 0.002
+
+
+class Terminal:
+    def __init__(self, executor: Any) -> None:
+        self._internals = TerminalInternals(executor)
+        if os.path.basename(program := executor.shell_path or "bash") != "bash":
+            raise RewindError(f"Only the state of bash can be rewound, not of {program}. Leave out `shell_path`.")
+        if (user := self._internals.username) and user != getpass.getuser():
+            raise RewindError(f"A terminal that runs as {user} cannot be rewound from here. Leave out `username`.")
+        self.executor = executor
+        self.was_used = False
+        self.secrets: dict[str, str] = {}
+        # Parallel commands would each get a shell, and it would be chance whose state the next one saw.
+        self._one_at_a_time = threading.Lock()
+        self._killed = False
+
+    @staticmethod
+    def is_behind(tool: ToolDefinition[Any, Any]) -> bool:
+        return is_a(tool.executor, "terminal.impl.TerminalExecutor")
+
+    def execute(
+        self, recovery: Recovery, conversation: LocalConversation, event: ActionEvent, run: RunTool
+    ) -> list[Event]:
+        def covered(part: ActionEvent) -> list[Event]:
+            recovery.before_shell(self, self.secrets)
+            try:
+                return run(part)
+            finally:
+                recovery.after_shell()
+
+        action: Any = event.action
+        with self._one_at_a_time:
+            self.was_used = True
+            if not action.is_input:
+                self.secrets |= conversation.state.secret_registry.get_secrets_as_env_vars(action.command)
+            return _reset_apart(event, covered)
+
+    def execute_for_subagent(self, recovery: Recovery, event: ActionEvent, run: RunTool) -> list[Event]:
+        """Its state is not saved, as a subagent lives within one step. What it starts is the run's."""
+
+        def marked(part: ActionEvent) -> list[Event]:
+            self.start()
+            self.run(f"{recovery.tracked('')}:")
+            return run(part)
+
+        with self._one_at_a_time:
+            return _reset_apart(event, marked)
+
+    def run(self, script: str) -> None:
+        from openhands.tools.terminal.constants import CMD_OUTPUT_PS1_END
+
+        session = self._internals.session()
+        if self._killed or session.is_running() or self._internals.has_ended():
+            return
+        terminal, token = session.terminal, uuid.uuid4().hex
+        # The agent's next command must see neither this line nor its exit status.
+        wipe = r"\033[H\033[2J\033[3J" if is_tmux(terminal) else ""
+        terminal.send_keys(f" __ar=$?; {script}; \\builtin printf '{wipe}%s=\\n' {token}; (exit $__ar) && :")
+        deadline = time.monotonic() + _SECONDS_FOR_A_SCRIPT
+        while CMD_OUTPUT_PS1_END.strip() not in terminal.read_screen().partition(f"{token}=")[2]:
+            if time.monotonic() > deadline or self._internals.has_ended():
+                return
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if not wipe:
+            terminal.clear_screen()
+
+    def stop(self) -> None:
+        self._internals.kill()
+        self._killed = True
+
+    def start(self) -> None:
+        if self._killed or self._internals.has_ended():
+            self._internals.replace()
+            self._killed = False
+
+
+def _reset_apart(event: ActionEvent, run: RunTool) -> list[Event]:
+    """One call can ask for a new shell and a command. The new shell must become the run's between the two."""
+    action: Any = event.action
+    if not (action.reset and action.command.strip()) or action.is_input:
+        return run(event)
+    (reset,) = run(event.model_copy(update={"action": action.model_copy(update={"command": ""})}))
+    (done,) = run(event.model_copy(update={"action": action.model_copy(update={"reset": False})}))
+    if not (isinstance(reset, ObservationEvent) and isinstance(done, ObservationEvent)):
+        return [done]
+    text = TextContent(text=f"{reset.observation.text}\n\n{done.observation.text}")
+    return [done.model_copy(update={"observation": done.observation.model_copy(update={"content": [text]})})]

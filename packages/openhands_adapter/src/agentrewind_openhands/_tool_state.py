@@ -1,0 +1,74 @@
+"""What OpenHands remembers outside its events and the workspace."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from openhands.sdk import LocalConversation
+from openhands.sdk.agent.critic_mixin import ITERATIVE_REFINEMENT_ITERATION_KEY
+from openhands.sdk.conversation.state import ConversationState
+from openhands.sdk.event import ActionEvent, Event, MessageEvent, ObservationEvent
+from openhands.sdk.tool.builtins.invoke_skill import InvokeSkillObservation
+from pydantic_core import to_jsonable_python
+
+from agentrewind_openhands._internals import is_a, undo_history
+from agentrewind_openhands._settings import NAME
+
+_FORWARD_ONLY = {NAME, ITERATIVE_REFINEMENT_ITERATION_KEY}
+
+
+def capture(conversation: LocalConversation) -> Any:
+    state = conversation.state
+    saved = {
+        "agent_state": {key: value for key, value in state.agent_state.items() if key not in _FORWARD_ONLY},
+        "path_rules": state.activated_path_rules,
+        "tasks": _tasks(conversation, command="view"),
+    }
+    return to_jsonable_python(saved)
+
+
+def restore(conversation: LocalConversation, saved: Any) -> None:
+    state = conversation.state
+    state.agent_state = saved["agent_state"] | {k: v for k, v in state.agent_state.items() if k in _FORWARD_ONLY}
+    state.activated_path_rules = saved["path_rules"]
+    if saved["tasks"] != to_jsonable_python(_tasks(conversation, command="view")):
+        _tasks(conversation, command="plan", task_list=saved["tasks"])
+
+
+def match_skills(state: ConversationState, branch: Sequence[Event]) -> None:
+    """A skill that counts as active is not added again, so only those whose text is on the branch may."""
+    results = [event.observation for event in branch if isinstance(event, ObservationEvent)]
+    invoked = [each.skill_name for each in results if isinstance(each, InvokeSkillObservation) and not each.is_error]
+    activated = [name for event in branch if isinstance(event, MessageEvent) for name in event.activated_skills]
+    state.invoked_skills = list(dict.fromkeys(invoked))
+    state.activated_knowledge_skills = list(dict.fromkeys(activated))
+
+
+def _tasks(conversation: LocalConversation, **arguments: Any) -> Any:
+    for tool in conversation.agent.tools_map.values():
+        if is_a(tool.executor, "task_tracker.definition.TaskTrackerExecutor"):
+            return tool.as_executable().executor(tool.action_type(**arguments)).task_list
+    return []
+
+
+class UndoHistories:
+    """The editor's undo history after each edit. Like the history itself, it lasts as long as the process."""
+
+    def __init__(self) -> None:
+        self._after: dict[tuple[Any, Path], dict[str, list[str]]] = {}
+        self._texts: dict[str, str] = {}
+        """One copy of each version, which up to ten entries share."""
+
+    def record(self, executor: object, event: ActionEvent, results: Sequence[Event]) -> None:
+        action: Any = event.action
+        if (history := undo_history(executor)) is None or action.command == "view":
+            return
+        path = Path(action.path)
+        versions = [self._texts.setdefault(text, text) for text in history.get_all_history(path)]
+        self._after.setdefault((history, path), {})[results[-1].id] = versions
+
+    def restore(self, branch: Collection[str]) -> None:
+        for (history, path), after in self._after.items():
+            history.clear_history(path)
+            for text in next((after[result] for result in reversed(after) if result in branch), []):
+                history.add_history(path, text)

@@ -1,0 +1,49 @@
+"""AgentRewind's tools, in the SDK's own MCP types, so that a client without this package can read their events."""
+
+from typing import Any
+
+import mcp.types
+from openhands.sdk.event import ActionEvent, ObservationEvent
+from openhands.sdk.mcp import MCPToolDefinition
+from openhands.sdk.mcp.definition import MCPToolAction, MCPToolObservation
+from openhands.sdk.tool import ToolAnnotations, ToolDefinition, ToolExecutor
+
+from agentrewind.adapter import tool_schemas
+from agentrewind_openhands._settings import Settings
+
+LIST, REWIND = "list_checkpoints", "rewind"
+
+
+class _OutsideATurn(ToolExecutor[MCPToolAction, MCPToolObservation]):
+    """In a turn, the call is answered before it gets here."""
+
+    def __call__(self, action: MCPToolAction, conversation: object = None) -> MCPToolObservation:
+        text = "Nothing was rewound: this tool works only when the model calls it. Send `/rewind N lesson` instead."
+        return MCPToolObservation.from_text(text, is_error=True, tool_name=REWIND)
+
+
+def definitions(settings: Settings) -> list[ToolDefinition[Any, Any]]:
+    return [
+        MCPToolDefinition(
+            description=each["description"],
+            action_type=MCPToolAction,
+            observation_type=MCPToolObservation,
+            annotations=ToolAnnotations(readOnlyHint=each["name"] == LIST),
+            executor=_OutsideATurn(),
+            mcp_tool=mcp.types.Tool(name=each["name"], description=each["description"], inputSchema=each["parameters"]),
+        )
+        for each in tool_schemas(settings.config)
+    ]
+
+
+def is_ours(tool: ToolDefinition[Any, Any] | None) -> bool:
+    return tool is not None and isinstance(tool.executor, _OutsideATurn)
+
+
+def result(action: ActionEvent, text: str, failed: bool) -> ObservationEvent:
+    return ObservationEvent(
+        observation=MCPToolObservation.from_text(text, is_error=failed, tool_name=action.tool_name),
+        action_id=action.id,
+        tool_name=action.tool_name,
+        tool_call_id=action.tool_call_id,
+    )
