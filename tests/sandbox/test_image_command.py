@@ -62,3 +62,13 @@ def test_a_run_resumes_in_a_fresh_container_when_its_own_has_gone(run, model, wo
 def test_a_missing_image_is_one_line(run):
     result = run("Fix it.", "--image", "agentrewind-none")
     assert result.stderr == "agentrewind: Docker has no image agentrewind-none. Pull or build it first.\n"
+
+
+def test_a_container_that_cannot_start_is_not_left_behind(run):
+    empty = docker("import", "-", input=bytes(1024))
+    try:
+        result = run("Fix it.", "--image", empty)
+        assert result.stderr.startswith("agentrewind: ")
+        assert docker("ps", "--all", "--quiet", "--filter", f"ancestor={empty}") == ""
+    finally:
+        docker("rmi", "--force", empty)

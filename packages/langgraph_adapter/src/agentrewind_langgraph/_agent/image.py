@@ -20,7 +20,7 @@ def start(image: str, directory: str | None) -> str:
     name = f"agentrewind-{uuid.uuid4().hex[:8]}"
     with _engine() as client:
         try:
-            client.containers.create(
+            container = client.containers.create(
                 image,
                 name=name,
                 entrypoint=["sleep", "2147483647"],
@@ -28,9 +28,14 @@ def start(image: str, directory: str | None) -> str:
                 init=True,
                 mounts=[Mount(WORKDIR, directory, type="bind")] if directory else [],
                 working_dir=WORKDIR if directory else None,
-            ).start()
+            )
         except ImageNotFound:
             raise RewindError(f"Docker has no image {clip(image, 100)}. Pull or build it first.") from None
+        try:
+            container.start()
+        except BaseException:
+            container.remove(force=True, v=True)
+            raise
     return name
 
 
