@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import adapter, container, footprint, speed, trees
+from benchmarks import container, footprint, langgraph_step, openhands_step, speed, trees
 from benchmarks.speed import GIT, JOURNAL, SCAN, Times
 
 
@@ -54,10 +54,17 @@ def measure_footprint(real: Path, scratch: Path, targets: Targets) -> None:
     targets.at_most("memory with a 2 GB file", footprint.peak_memory_with_large_file(scratch) / 1e6, 400, " MB")
     for statement in ("import agentrewind", "from agentrewind import Run"):
         targets.at_most(f"`{statement}`", footprint.import_seconds(statement) * 1e3, 200, " ms")
-    start, end = adapter.added_seconds(real, scratch / "case/adapter")
-    print(
-        f"RewindMiddleware adds {start * 1e3:.0f} ms to an early step, and {end * 1e3:.0f} ms to step {adapter.STEPS}."
-    )
+
+
+def measure_adapters(real: Path, scratch: Path, targets: Targets) -> None:
+    start, end = langgraph_step.added_seconds(real, scratch / "case/langgraph")
+    print(f"\nRewindMiddleware adds {start * 1e3:.0f} ms to an early step, {end * 1e3:.0f} ms to the last.")
+    print(f"\n| Added to an OpenHands step, of {openhands_step.STEPS} | engine | the rest |\n|---|---|---|")
+    for method in ("run", "arun"):
+        measured = openhands_step.added_seconds(real, scratch / f"case/openhands-{method}", method)
+        for when, added in zip(("early", "late"), measured, strict=True):
+            print(f"| {method}(), {when} | {added.engine * 1e3:.1f} ms | {added.adapter * 1e3:.1f} ms |")
+            targets.at_most(f"OpenHands step beyond the engine, {method}(), {when}", added.adapter * 1e3, 10, " ms")
 
 
 def measure_container(scratch: Path, targets: Targets) -> None:
@@ -77,6 +84,10 @@ def measure_container(scratch: Path, targets: Targets) -> None:
 def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) -> None:
     real, tenfold = scratch / "real", scratch / "tenfold"
     trees.build_real(real, os.path.abspath(shutil.which(uv) or uv))
+    if "adapters" in parts:
+        measure_adapters(real, scratch, targets)
+    if set(parts) <= {"adapters", "container"}:
+        return
     if not shutil.which("restic"):
         print("restic is not installed, so it is left out.")
     small = compare(real, scratch, "", targets)
@@ -92,7 +103,7 @@ def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) ->
 
 
 def main() -> None:
-    everything = ["container", "tree", "footprint", "tenfold"]
+    everything = ["container", "tree", "footprint", "tenfold", "adapters"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--uv", default="uv", help="the uv that builds the tree's venv")
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
