@@ -1,12 +1,15 @@
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 GROUPS := --group dev --group openhands
+WEB_APP := packages/openhands_adapter/web-app-constraints.txt
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
+COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate \
+	$(addprefix --no-emit-package ,agentrewind agentrewind-langgraph agentrewind-openhands)
 
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint format bench constraints
+.PHONY: install demo test test-web-app lint format bench constraints
 
 install: .venv/.installed
 
@@ -15,6 +18,11 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+# The OpenHands adapter on the SDK that the web app pins, with the web app installed.
+test-web-app: .venv-web-app/.installed
+	PYTHONPATH=packages/langgraph_adapter/src .venv-web-app/bin/pytest -n 2 --dist loadgroup -m "web_app or web_app_only" \
+		tests/openhands_adapter
 
 lint: install
 	$(BIN)/ruff check .
@@ -31,12 +39,18 @@ bench: install
 
 # Pins the newest versions that resolve. Run the tests before committing the result.
 constraints: | $(UV)
-	$(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate pyproject.toml $(GROUPS) \
-		$(addprefix --no-emit-package ,agentrewind agentrewind-langgraph agentrewind-openhands) -o constraints.txt
+	$(COMPILE) pyproject.toml $(GROUPS) -o constraints.txt
+	$(COMPILE) packages/openhands_adapter/pyproject.toml --group web-app -o $(WEB_APP)
 
 .venv/.installed: $(PROJECTS) constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
 	$(UV) pip install --quiet --python .venv -c constraints.txt $(GROUPS) $(addprefix -e ,$(wildcard packages/*))
+	touch $@
+
+.venv-web-app/.installed: $(PROJECTS) $(WEB_APP) | $(UV)
+	$(UV) venv --quiet --allow-existing .venv-web-app
+	$(UV) pip install --quiet --python .venv-web-app -c $(WEB_APP) --group web-app \
+		-e packages/core -e packages/openhands_adapter
 	touch $@
 
 .tools/bin/uv:

@@ -19,11 +19,11 @@ def docker(*arguments, **options):
 
 
 @cache
-def _missing():
+def _missing(image, script):
     try:
-        docker("image", "inspect", IMAGE)
+        docker("image", "inspect", image)
     except (AssertionError, OSError):
-        return f"needs Docker and the image {IMAGE}, which tests/sandbox/build-image makes"
+        return f"needs Docker and the image {image}, which {script} makes"
     return None
 
 
@@ -33,8 +33,8 @@ def require(missing):
         (pytest.fail if os.environ.get("AGENTREWIND_TEST_NO_SKIPS") else pytest.skip)(missing)
 
 
-def require_docker():
-    require(_missing())
+def require_docker(image=IMAGE, script="tests/sandbox/build-image"):
+    require(_missing(image, script))
 
 
 def state(box, pid):

@@ -1,5 +1,9 @@
-"""A plugin's part that a test can make fail."""
+"""A plugin's part that a test can make fail, and a look at what parts have saved."""
 
+from contextlib import closing
+
+from agentrewind._run.history import History
+from agentrewind._store.store import Store
 from agentrewind.plugins import hookimpl
 
 
@@ -31,3 +35,9 @@ class Setting:
     def _fail(self, call):
         if call in self.failures:
             raise self.failures[call]
+
+
+def saved_parts(store, name):
+    with closing(Store(store)) as opened, opened.using():
+        history = History(opened, name)
+        return repr([history.run.cursor.notes, *(history.read(each.parts) for each in history.checkpoints)])

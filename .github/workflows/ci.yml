@@ -19,5 +19,6 @@ jobs:
           python-version-file: .python-version
       - run: make lint
       - run: make demo
-      - run: sudo apt-get install -y debootstrap debian-archive-keyring && sudo tests/sandbox/build-image
+      - run: sudo apt-get install -y debootstrap debian-archive-keyring tmux && sudo tests/sandbox/build-image
       - run: make test
+      - run: sudo tests/openhands_adapter/build-image && make test-web-app

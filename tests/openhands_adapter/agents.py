@@ -9,9 +9,16 @@ from openhands.sdk.conversation.exceptions import ConversationRunError
 from openhands.sdk.tool import Action, Observation, ToolDefinition, ToolExecutor, register_tool
 
 from agentrewind_openhands import RewindAgent
+from tests.script import ScriptedModel
 
 ID = uuid.UUID(int=1)
 _OPTIONS = {"num_retries": 0, "input_cost_per_token": 0.001, "output_cost_per_token": 0.001}
+
+
+class Model(ScriptedModel):
+    def answer(self, request):
+        """A server also asks for a title, at no fixed moment."""
+        return super().answer(request) if request.get("tools") else {"role": "assistant", "content": "A title"}
 
 
 def llm(url, **options):

@@ -7,10 +7,9 @@ from contextlib import closing
 import pytest
 
 from agentrewind import RewindError, Run
-from agentrewind._run.history import History
-from agentrewind._store.store import Store
 from agentrewind.adapter import Context, Message, Recovery
 from tests.command import agentrewind
+from tests.parts import saved_parts
 
 CONTEXT = Context([Message("task", "user", "Do the task.")])
 
@@ -32,12 +31,6 @@ def out(run, command):
     code, output = run.shell(command)
     assert code == 0, output
     return output.strip()
-
-
-def saved_parts(store, name):
-    with closing(Store(store)) as opened, opened.using():
-        history = History(opened, name)
-        return repr([history.run.cursor.notes, *(history.read(each.parts) for each in history.checkpoints)])
 
 
 def test_every_kind_of_state_goes_back_and_forth(box):

@@ -103,7 +103,7 @@ class Branch:
         text, late = change.message, []
         if change.restore:
             late = [message.id for message in self._transcribe(self.recent() or []) if message.role == "user"]
-            self._conversation.navigate_to(change.restore.pointer)
+            self._navigate(change.restore.pointer)
             branch = self._match(change.restore)
             users = (event.id for event in reversed(branch) if event.source == "user")
             self._state.last_user_message_id = next(users, None)
@@ -128,7 +128,7 @@ class Branch:
         """For the person alone. It goes on a side branch, which the model never sees."""
         back = self._last_before_commands()
         self._say("agent", text, command)
-        self._conversation.navigate_to(back)
+        self._navigate(back)
         _tool_state.match_skills(self._state, self._state.active_branch())
 
     @_locked
@@ -142,6 +142,15 @@ class Branch:
     @_locked
     def set_status(self, status: ConversationExecutionStatus) -> None:
         self._state.execution_status = status
+
+    def _navigate(self, event_id: str) -> None:
+        """`navigate_to` hides calls that have no result yet, and their results would then reach the model alone."""
+        branch = self._state.events.path_to_root(event_id)
+        waiting = ConversationState.get_unmatched_actions(branch)
+        batch = {event.llm_response_id for event in waiting}
+        starts = (event for event in branch if isinstance(event, ActionEvent) and event.llm_response_id in batch)
+        self._conversation.navigate_to(next(starts).parent_id if waiting else event_id)
+        self._state.leaf_event_id = event_id
 
     def _match(self, context: Context) -> list[Event]:
         branch = self._state.active_branch()

@@ -77,6 +77,8 @@ class Activity:
         if self.shell.shell:
             with _by_harness("stopped"):
                 self.shell.shell.stop()
+        else:
+            self.shell.kill_holder()
         self.shell.forget_shell()
         self.processes.stop(Newcomers(earlier, listings=1), _SECONDS_TO_END)
         self.services.stop()

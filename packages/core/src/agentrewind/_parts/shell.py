@@ -88,6 +88,11 @@ class ShellPart:
         """The run's, without the shell itself."""
         return [each for each in self._processes.find() if each.pid not in self._pids]
 
+    def kill_holder(self) -> None:
+        """For a shell that no harness here can stop. It gets no time to end, as an interactive one ignores SIGTERM."""
+        if self._holder is not None:
+            self._processes.stop(lambda found: [each for each in found if each.pid == self._holder], 0)
+
     def forget_shell(self) -> None:
         """Call when the shell has ended, so that the next one is put into the state."""
         with self._lock:
@@ -120,9 +125,9 @@ class ShellPart:
         self._is_current = now is not None
 
     def _adopt(self, shell: Shell, fresh: Reading) -> None:
-        if self._holder not in (None, fresh.pid):
+        if self._holder != fresh.pid:
             # One in tmux outlives a killed harness, and would count as a process of the run's for ever.
-            self._processes.stop(lambda found: [each for each in found if each.pid == self._holder], 0)
+            self.kill_holder()
         self.secrets.suspect(fresh.exported)
         changes = {key: statement and self.secrets.reveal(statement) for key, statement in self._state.items()}
         self._exchange(shell, f"{self._processes.marking()}\n{shell_state.replay(fresh.statements, changes)}")

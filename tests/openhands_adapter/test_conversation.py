@@ -1,0 +1,282 @@
+"""The SDK's own features, crossed with a rewind."""
+
+import asyncio
+import os
+import threading
+
+import pytest
+from openhands.sdk import Agent, LLMSummarizingCondenser
+from openhands.sdk.critic import CriticBase, CriticResult, IterativeRefinementConfig
+from openhands.sdk.event import ActionEvent, ObservationEvent
+from openhands.sdk.hooks import HookConfig
+from openhands.sdk.mcp.definition import MCPToolAction
+from openhands.sdk.security.confirmation_policy import AlwaysConfirm
+
+from agentrewind import RewindError
+from agentrewind_openhands import RewindAgent, rewind_tools
+from tests.command import agentrewind
+from tests.openhands_adapter import agents
+from tests.openhands_adapter.chat import FINISH, run_example, typed
+from tests.script import ScriptedModel, everything, last, meanwhile, rewind, sh
+
+pytestmark = pytest.mark.web_app
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)], ids=["rewind-first", "rewind-after-finish"])
+def test_a_rewind_in_a_batch_waits_for_a_slow_write_and_overrides_finish(start, workspace, tmp_path, mode, order):
+    batch = rewind(0), sh("sleep 0.3; touch late ../written"), FINISH
+    chat = start(mode=mode, agent={"tool_concurrency_limit": 4})
+    requests = chat.play(sh("touch x"), [batch[each] for each in order], sh("touch after"), FINISH)
+    assert (tmp_path / "written").exists()
+    assert os.listdir(workspace) == ["after"]
+    assert requests[2]["messages"][:-1] == requests[0]["messages"]
+
+
+def test_a_call_after_finish_does_not_run_when_a_check_holds_finish_back(start, workspace):
+    chat = start(agent={"config": {"checks": ["test -e a"]}})
+    chat.play([FINISH, sh("touch dropped")], sh("touch a"), FINISH)
+    assert os.listdir(workspace) == ["a"]
+
+
+def test_checks_hold_back_finish_and_nobody_hears_of_it(start, mode):
+    chat, heard = start(mode=mode, agent={"config": {"checks": ["test -e a"]}}), []
+    chat.state.set_on_state_change(lambda event: heard.append(event.value))
+    requests = chat.play(FINISH, meanwhile(lambda: heard.append("second call"), sh("touch a")), FINISH)
+    assert "0 of 1 checks passed" in last(requests[1])
+    assert [each for each in heard if each in ("finished", "second call")] == ["second call", "finished"]
+    assert chat.status == ("finished", "passed")
+
+
+def test_a_run_whose_checks_keep_failing_is_not_called_finished(start):
+    chat = start(agent={"config": {"checks": ["false"]}}, stuck_detection=False)
+    chat.play(*[FINISH] * 5)
+    assert chat.status == ("stuck", "failed")
+
+
+@pytest.fixture
+def condensing(start, mode):
+    with ScriptedModel(["SUMMARY"] * 9) as summarizer:
+        condenser = LLMSummarizingCondenser(llm=agents.llm(summarizer.url, usage_id="summary"), max_size=10)
+        yield start(mode=mode, agent={"condenser": condenser}), summarizer
+
+
+def test_a_rewind_across_a_condensation(condensing, workspace):
+    chat, _ = condensing
+    requests = chat.play(*(sh(f"touch {n}") for n in range(6)), rewind(1), "Done.")
+    assert "SUMMARY" in everything(requests[6])
+    assert requests[7]["messages"][:-1] == requests[1]["messages"]
+    assert os.listdir(workspace) == ["0"]
+
+
+def test_a_checkpoint_holds_the_condensed_context_that_the_model_got(condensing):
+    chat, summarizer = condensing
+    requests = chat.play(*(sh(f"touch {n}") for n in range(6)), rewind(5), "Done.")
+    assert "SUMMARY" not in everything(requests[4])
+    assert "SUMMARY" in everything(requests[5])
+    assert requests[7]["messages"][:-1] == requests[5]["messages"]
+    assert len(summarizer.requests) == 1
+
+
+def test_a_lesson_outlives_a_condensation(condensing):
+    chat, _ = condensing
+    requests = chat.play(rewind(0, "ALPHA"), *(sh(f"touch {n}") for n in range(8)), "Done.")
+    assert "SUMMARY" in everything(requests[-1])
+    assert [everything(request).count("ALPHA") for request in requests[1:]] == [1] * 9
+
+
+@pytest.fixture
+def awaiting(start, mode):
+    """Has made a file, and awaits confirmation of a rewind."""
+    chat = start(mode=mode)
+    first = chat.play(sh("touch x"), "Done.")
+    chat.conversation.set_confirmation_policy(AlwaysConfirm())
+    chat.play(rewind(0), say="Go on.")
+    assert chat.status == ("waiting_for_confirmation", None)
+    return chat, first
+
+
+def test_a_confirmed_rewind_happens(awaiting, workspace):
+    chat, first = awaiting
+    assert (workspace / "x").exists()
+    (request,) = chat.play("Done.", say=None)
+    assert not (workspace / "x").exists()
+    assert request["messages"][:-1] == first[0]["messages"]
+
+
+def test_a_rejected_rewind_does_nothing(awaiting, workspace):
+    chat, _ = awaiting
+    chat.conversation.reject_pending_actions("No.")
+    (request,) = chat.play("Done.", say=None)
+    assert "No." in last(request)
+    assert (workspace / "x").exists()
+    assert chat.log()["rewinds"] == []
+
+
+def test_going_back_to_an_unconfirmed_action_is_not_consent(start, workspace):
+    chat = start()
+    chat.conversation.set_confirmation_policy(AlwaysConfirm())
+    chat.play(sh("touch unconfirmed"))
+    chat.play("Done.", say="/rewind 0")
+    chat.command("undo")
+    (request,) = chat.play("Done.", say="Go on.")
+    assert "It had not run" in everything(request)
+    assert not os.listdir(workspace)
+
+
+def test_iterations_and_cost_only_go_forward(start, mode):
+    chat = start(mode=mode, max_iteration_per_run=4)
+    chat.play(sh("touch x"), rewind(0, "A"), sh("touch y"), rewind(0, "B"))
+    assert chat.status == ("error", "stopped")
+    assert len(chat.log()["rewinds"]) == 2
+    assert len(chat.state.stats.get_combined_metrics().response_latencies) == 4
+
+
+class Unconvinced(CriticBase):
+    def evaluate(self, events, git_patch=None):
+        return CriticResult(score=0, message="saw MISTAKE" if "MISTAKE" in "".join(map(str, events)) else "saw none")
+
+
+def test_the_critics_budget_stays_spent_and_it_judges_only_what_survives(start):
+    chat = start(agent={"critic": Unconvinced(iterative_refinement=IterativeRefinementConfig(max_iterations=2))})
+    requests = chat.play(sh("echo MISTAKE"), FINISH, rewind(0), FINISH, FINISH)
+    judged = [event.critic_result for event in chat.state.events if isinstance(event, ActionEvent)]
+    assert [each.message for each in judged if each] == ["saw MISTAKE", "saw none", "saw none"]
+    assert "appears incomplete" not in last(requests[3]), "the critic's feedback is not the user's"
+
+
+def test_navigating_takes_the_files_along_at_the_next_run(start, workspace):
+    chat = start()
+    first = chat.play(sh("touch a"), sh("touch b"), "Done.")
+    one, end = next(each for each in chat.state.events if isinstance(each, ObservationEvent)), chat.state.leaf_event_id
+    chat.conversation.navigate_to(one.id)
+    (request,) = chat.play("Done.", say="Another way.")
+    assert request["messages"][:-1] == first[1]["messages"]
+    assert os.listdir(workspace) == ["a"]
+    chat.conversation.navigate_to(end)
+    chat.play("Done.", say="The first was better.")
+    assert sorted(os.listdir(workspace)) == ["a", "b"]
+
+
+def test_a_fork_is_a_run_of_its_own(start, model, workspace):
+    chat = start()
+    chat.play(sh("touch a"), "Done.")
+    original, chat.conversation = chat.conversation, chat.conversation.fork()
+    chat.state = chat.conversation.state
+    chat.play(sh("touch b"), rewind(0), "Done.")
+    assert os.listdir(workspace) == ["a"]
+    assert chat.run != original.state.agent_state["agentrewind"]["run"]
+
+
+def test_a_paused_turn_is_saved_whole(start, workspace):
+    chat = start()
+    pause = threading.Thread(target=chat.conversation.pause)
+    chat.play(meanwhile(pause.start, sh("sleep 0.1; touch a")))
+    chat.command("rewind", 0)
+    chat.command("undo")
+    (request,) = chat.play("Done.", say=None)
+    assert "touch a" in str(request["messages"])
+    assert os.listdir(workspace) == ["a"]
+
+
+def test_an_interrupted_run_holds_the_workspace_until_its_tool_has_ended(start, model, workspace):
+    chat = start(mode="arun")
+
+    async def interrupt():
+        task = asyncio.create_task(chat.conversation.arun())
+        while not (workspace / "started").exists():
+            await asyncio.sleep(0.01)
+        chat.conversation.interrupt()
+        await task
+
+    model.script[:] = [sh("touch started; sleep 0.5; touch late")]
+    chat.conversation.send_message("Do the task.")
+    asyncio.run(interrupt())
+    assert (workspace / "late").exists()
+    chat.play(rewind(0), "Done.", say="Go on.")
+    assert not os.listdir(workspace), "what the tool wrote last is the agent's, and goes back"
+
+
+def test_a_message_that_comes_during_the_model_call_survives_its_rewind(start):
+    chat = start(mode="arun")
+    interject = meanwhile(lambda: chat.conversation.send_message("Never use tabs."), rewind(0))
+    assert everything(chat.play(sh("touch x"), interject, "Done.")[-1]).count("Never use tabs.") == 1
+
+
+def test_a_message_that_a_hook_blocks_runs_no_checks_and_no_model(start, tmp_path):
+    hooks = HookConfig.from_dict({"hooks": {"UserPromptSubmit": [{"hooks": [{"command": "exit 2"}]}]}})
+    chat = start(agent={"config": {"checks": ["touch ../checked; false"]}}, hook_config=hooks)
+    assert chat.play() == []
+    assert not (tmp_path / "checked").exists()
+    assert chat.status == ("finished", None)
+
+
+@pytest.mark.parametrize("where", [".", "saved", "deep/er"])
+def test_a_persistence_directory_inside_the_workspace_is_left_alone(start, workspace, where):
+    chat = start(persistence_dir=workspace / where)
+    requests = chat.play(sh("touch x"), rewind(0), "Done.")
+    assert "Files put back: x\n" in f"{last(requests[2])}\n"
+    again = start(persistence_dir=workspace / where, conversation_id=chat.state.id)
+    assert len(again.state.events) == len(chat.state.events)
+    assert again.play("Done.")[0]["messages"][:3] == requests[2]["messages"]
+
+
+def test_another_conversations_log_inside_the_workspace_is_left_alone(start, workspace):
+    chat = start(persistence_dir=workspace / "saved")
+    chat.play(sh("mkdir saved/other; touch x"), rewind(0), "Done.")
+    assert (workspace / "saved/other").exists()
+
+
+def test_a_conversation_that_has_not_enabled_it_is_untouched(start, store):
+    chat = start(build=Agent)
+    requests = chat.play(sh("touch x"), FINISH, say="/rewind 0 Not a command here.")
+    assert "rewind" not in [tool["function"]["name"] for tool in requests[0]["tools"]]
+    assert chat.state.agent_state == {}
+    assert not store.exists()
+
+
+def test_it_can_be_turned_on_for_a_saved_conversation(start, workspace, tmp_path):
+    before = start(build=Agent, persistence_dir=tmp_path / "saved")
+    before.play(sh("touch old"), "Done.", say="/rewind 0")
+    chat = start(persistence_dir=tmp_path / "saved", conversation_id=before.state.id)
+    requests = chat.play(sh("touch new"), rewind(0), "Done.")
+    assert os.listdir(workspace) == ["old"]
+    assert requests[2]["messages"][:-1] == requests[0]["messages"]
+
+
+class OwnAgent(Agent):
+    pass
+
+
+def test_an_own_subclass_takes_the_tools_and_a_store(start, workspace, tmp_path, store):
+    tools = agents.SHELL, *rewind_tools({"max_rewinds": 1}, store=tmp_path / "mine")
+    start(*tools, build=OwnAgent, agent={"system_prompt": "Be brief."}).play(sh("touch x"), rewind(0), "Done.")
+    assert not os.listdir(workspace)
+    assert "openhands-" in agentrewind("runs", "--store", tmp_path / "mine").stdout
+    assert not store.exists()
+
+
+def test_a_bad_config_is_refused_when_the_agent_is_made(model):
+    with pytest.raises(RewindError, match="max_rewind"):
+        RewindAgent(llm=agents.llm(model.url), config={"max_rewind": 1})
+
+
+def test_the_tool_called_from_outside_a_turn_claims_nothing(start):
+    result = start().conversation.execute_tool("rewind", MCPToolAction(data={"checkpoint": 0, "lesson": "x"}))
+    assert result.is_error
+    assert "Nothing was rewound" in result.text
+
+
+def test_a_step_taken_by_hand_is_a_turn(start, model, workspace):
+    chat = start()
+    chat.conversation.send_message("Do the task.")
+    model.script[:] = [sh("touch x"), rewind(0)]
+    for _ in range(2):
+        chat.conversation.agent.step(chat.conversation, on_event=chat.state.append_event)
+        assert chat.log()["state"] != "live"
+    assert not os.listdir(workspace)
+
+
+def test_the_example(model, workspace):
+    model.script[:] = [typed("touch junk"), rewind(0), FINISH]
+    assert "'status': 'finished'" in run_example("openhands_sdk.py", model, workspace, "openai/scripted", "Do it.")
+    assert "Files put back: junk" in last(model.requests[2])
