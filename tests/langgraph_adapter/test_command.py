@@ -46,9 +46,9 @@ def test_a_run_rewinds_a_repository_and_shows_its_steps(start, model, workspace,
     subprocess.run(["git", "init", "-q", workspace], check=True)
     before = listing(workspace / ".git")
     model.script += [sh("rm -rf .git; printf '\\033[2Jgone'"), rewind(0), "Done.", sh("env > a; touch b"), "Done."]
-    output = agentrewind(*start, "--check", "test -e a", "--check", "test -e b").stdout
+    output = agentrewind(*start, "--check", "test -e a", "--check", "test -e b && env > c").stdout
     assert listing(workspace / ".git") == before
-    assert "sk-secret" not in (workspace / "a").read_text()
+    assert "sk-secret" not in (workspace / "a").read_text() + (workspace / "c").read_text()
     assert "\033" not in output
     shown = ["run on this machine", "$ rm -rf .git", "Rewound to checkpoint 0", "FAILED: test -e a", "has passed"]
     assert re.search(".*".join(map(re.escape, shown)), output, re.S), output

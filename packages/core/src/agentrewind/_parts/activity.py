@@ -31,7 +31,7 @@ class Activity:
         withheld: Collection[str],
     ) -> None:
         self.in_use = NOTE in notes
-        self.processes = Processes(sandbox, run_id)
+        self.processes = Processes(sandbox, run_id, withheld)
         self.shell = ShellPart(sandbox, self.processes, notes.get(NOTE, {}))
         self.own_shell = OwnShell(sandbox, self.processes, self.shell, withheld)
         self.services = Services(sandbox, self.processes, services)

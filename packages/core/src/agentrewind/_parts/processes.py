@@ -35,9 +35,10 @@ def named(processes: Collection[Process]) -> str:
 
 
 class Processes:
-    def __init__(self, sandbox: Sandbox, run_id: str) -> None:
+    def __init__(self, sandbox: Sandbox, run_id: str, withheld: Collection[str] = ()) -> None:
         digest = sha256(ascii([run_id, sandbox.name]).encode()).digest()
         self.mark = (1 << 44 | int.from_bytes(digest[:5])) * TAGS
+        self._unset = "".join(f"unset -v {name}; " for name in withheld if name.isascii() and name.isidentifier())
         self._sandbox = sandbox
         self._lock = threading.RLock()
         self._table: Table | None = None
@@ -52,7 +53,8 @@ class Processes:
     def marking(self, tag: int = 0) -> str:
         """Makes all that a shell goes on to start the run's. The limit is `-x` in bash and `-w` in dash."""
         mark = self.mark + tag
-        return f"{{ ulimit -S -x {mark} || ulimit -S -w {mark} || :; }} 2>/dev/null; export {VARIABLE}={mark}; "
+        limit = f"{{ ulimit -S -x {mark} || ulimit -S -w {mark} || :; }} 2>/dev/null"
+        return f"{limit}; export {VARIABLE}={mark}; {self._unset}"
 
     def doubt(self) -> None:
         """Call when a process has taken the mark, as it may have been seen without."""

@@ -18,7 +18,7 @@ _SPELLINGS: list[Callable[[str], str]] = [
 class Secrets:
     def __init__(self) -> None:
         self.injected: set[str] = set()
-        """Variables that the harness sets as it goes, which are never stored."""
+        """Variables that the harness sets as it goes, of which only the names are stored."""
         self._values: dict[str, str] = {}
         self._placeholders: dict[str, str] = {}
 
@@ -32,6 +32,10 @@ class Secrets:
         self.injected.update(secrets)
         for name, value in secrets.items():
             self._add(name, value)
+
+    def export(self, name: str) -> str:
+        """A statement that holds no value until it is revealed, however short that is."""
+        return f"declare -x {name}='\x000{name}\0'"
 
     def hide(self, text: str) -> str:
         if not (found := [spelt for spelt in [*self._placeholders] if spelt in text]):

@@ -81,6 +81,8 @@ class ShellPart:
                 changes = shell_state.difference(self._start, now.statements)
                 injected = {f"variable {name}" for name in self.secrets.injected}
                 self._state = {k: v and self.secrets.hide(v) for k, v in changes.items() if k not in injected}
+                for name in self.secrets.injected & now.exported.keys():
+                    self._state[f"variable {name}"] = self.secrets.export(name)
                 self._is_current = True
             return True
 
