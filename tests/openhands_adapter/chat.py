@@ -1,5 +1,6 @@
 """A conversation that a test plays scripts in."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -54,6 +55,20 @@ class Chat:
         for request in self._model.requests:
             assert_no_orphans(request)
         return list(map(unmerged, self._model.requests))
+
+    def interrupt_at(self, path, *script):
+        """Runs a turn, and interrupts it once this file exists."""
+
+        async def interrupt():
+            task = asyncio.create_task(self.conversation.arun())
+            while not path.exists():
+                await asyncio.sleep(0.01)
+            self.conversation.interrupt()
+            await task
+
+        self._model.script[:] = script
+        self.conversation.send_message("Do the task.")
+        asyncio.run(interrupt())
 
     @property
     def status(self):

@@ -30,7 +30,7 @@ def test_alone_it_lists_and_the_model_never_knows(worked):
     chat, first = worked
     assert chat.play(say="/rewind") == []
     assert "1: shell(touch bad)" in chat.reply
-    assert chat.status[0] == "finished"
+    assert chat.status == ("finished", "finished")
     (request,) = chat.play("Done.", say="Go on.")
     assert request["messages"][:-2] == first[2]["messages"]
 
@@ -106,3 +106,42 @@ def test_a_hook_can_block_it(start, workspace):
     assert "blocked" in chat.reply
     assert "/rewind" not in everything(chat.play("Done.", say="Go on.")[0])
     assert os.listdir(workspace) == ["x"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_message_that_the_model_has_not_seen_comes_along(start, order):
+    def interject():
+        for text in ["/rewind 0", "Never use tabs."][::order]:
+            chat.conversation.send_message(text)
+
+    chat = start(mode="arun")
+    requests = chat.play(sh("touch bad"), meanwhile(interject, sh("touch worse")), "Done.")
+    assert requests[2]["messages"][:-2] == requests[0]["messages"]
+    assert last(requests[2]) == "Never use tabs."
+
+
+def test_an_interrupt_does_not_drop_it(start, workspace):
+    chat = start(mode="arun")
+    slow = meanwhile(lambda: chat.conversation.send_message("/rewind 0 Stop."), sh("touch started; sleep 0.3"))
+    chat.interrupt_at(workspace / "started", slow)
+    assert not os.listdir(workspace)
+    assert "Stop." in last(chat.play("Done.", say=None)[0])
+
+
+def test_the_list_leaves_a_paused_or_failed_run_as_it_was(start):
+    chat = start(mode="arun", agent={"config": {"checks": ["false"]}}, stuck_detection=False)
+    chat.play(meanwhile(chat.conversation.pause, sh("true")))
+    chat.play(say="/rewind")
+    assert chat.status == ("paused", None)
+    chat.play(*["Done."] * 5, say=None)
+    chat.play(say="/rewind")
+    assert chat.status == ("stuck", "failed")
+
+
+def test_a_refused_command_after_a_message_confirms_nothing(start, workspace):
+    chat = start()
+    chat.conversation.set_confirmation_policy(AlwaysConfirm())
+    chat.play(sh("touch x"))
+    chat.conversation.send_message("Wait.")
+    chat.play(say="/rewind 99")
+    assert not os.listdir(workspace)

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from openhands.sdk import Agent, LLMSummarizingCondenser
+from openhands.sdk import LLM, Agent, ImageContent, LLMSummarizingCondenser, Message, TextContent
 from openhands.sdk.critic import CriticBase, CriticResult, IterativeRefinementConfig
 from openhands.sdk.event import ActionEvent, ObservationEvent
 from openhands.sdk.hooks import HookConfig
@@ -47,6 +48,24 @@ def test_checks_hold_back_finish_and_nobody_hears_of_it(start, mode):
     assert chat.status == ("finished", "passed")
 
 
+def test_a_pause_holds_when_checks_send_the_agent_back(start):
+    chat = start(mode="arun", agent={"config": {"checks": ["test -e a"]}})
+    chat.play(meanwhile(chat.conversation.pause, FINISH))
+    assert chat.status == ("paused", None)
+    assert "0 of 1 checks passed" in last(chat.play(sh("touch a"), FINISH, say=None)[0])
+
+
+def test_checks_show_the_model_no_secret(start, workspace, monkeypatch):
+    monkeypatch.setenv("SESSION_API_KEY", "server-key")
+    (workspace / ".env").write_text("hunter2hunter2")
+    checks = ['echo "[$SESSION_API_KEY]"; cat .env; test -e a']
+    chat = start(agent={"config": {"checks": checks}}, secrets={"TOKEN": "hunter2hunter2"})
+    chat.state.secret_registry.get_secret_value("TOKEN")
+    requests = chat.play(FINISH, rewind(0, "Not hunter2hunter2."), sh("touch a"), FINISH)
+    assert "[]\n<secret-hidden>" in last(requests[1])
+    assert everything(requests[3]).count("Not <secret-hidden>.") == 1
+
+
 def test_a_run_whose_checks_keep_failing_is_not_called_finished(start):
     chat = start(agent={"config": {"checks": ["false"]}}, stuck_detection=False)
     chat.play(*[FINISH] * 5)
@@ -82,6 +101,23 @@ def test_a_lesson_outlives_a_condensation(condensing):
     requests = chat.play(rewind(0, "ALPHA"), *(sh(f"touch {n}") for n in range(8)), "Done.")
     assert "SUMMARY" in everything(requests[-1])
     assert [everything(request).count("ALPHA") for request in requests[1:]] == [1] * 9
+
+
+def test_condensing_by_hand_is_no_step_of_the_runs(start, tmp_path):
+    def condense():
+        chat.conversation.condense()
+        chat.conversation.condense()
+
+    with ScriptedModel(["SUMMARY"] * 9) as summarizer:
+        condenser = LLMSummarizingCondenser(llm=agents.llm(summarizer.url, usage_id="summary"))
+        chat = start(mode="arun", agent={"condenser": condenser, "config": {"checks": ["echo ran >> ../count"]}})
+        steps = (sh(f"touch {n}") for n in range(12))
+        requests = chat.play(rewind(0, "ALPHA"), *steps, meanwhile(condense, sh("true")), "Done.")
+        chat.conversation.condense()
+    assert "SUMMARY" in everything(requests[-1])
+    assert everything(requests[-1]).count("ALPHA") == 1
+    assert (tmp_path / "count").read_text() == "ran\n"
+    assert chat.status == ("finished", "passed")
 
 
 @pytest.fixture
@@ -178,19 +214,9 @@ def test_a_paused_turn_is_saved_whole(start, workspace):
     assert os.listdir(workspace) == ["a"]
 
 
-def test_an_interrupted_run_holds_the_workspace_until_its_tool_has_ended(start, model, workspace):
+def test_an_interrupted_run_holds_the_workspace_until_its_tool_has_ended(start, workspace):
     chat = start(mode="arun")
-
-    async def interrupt():
-        task = asyncio.create_task(chat.conversation.arun())
-        while not (workspace / "started").exists():
-            await asyncio.sleep(0.01)
-        chat.conversation.interrupt()
-        await task
-
-    model.script[:] = [sh("touch started; sleep 0.5; touch late")]
-    chat.conversation.send_message("Do the task.")
-    asyncio.run(interrupt())
+    chat.interrupt_at(workspace / "started", sh("touch started; sleep 0.5; touch late"))
     assert (workspace / "late").exists()
     chat.play(rewind(0), "Done.", say="Go on.")
     assert not os.listdir(workspace), "what the tool wrote last is the agent's, and goes back"
@@ -200,6 +226,35 @@ def test_a_message_that_comes_during_the_model_call_survives_its_rewind(start):
     chat = start(mode="arun")
     interject = meanwhile(lambda: chat.conversation.send_message("Never use tabs."), rewind(0))
     assert everything(chat.play(sh("touch x"), interject, "Done.")[-1]).count("Never use tabs.") == 1
+
+
+def test_a_users_image_survives_each_of_the_models_rewinds(start, model, monkeypatch):
+    monkeypatch.setattr(LLM, "vision_is_active", lambda self: True)
+    chat, image = start(), ImageContent(image_urls=["data:image/png;base64,AAAA"])
+    chat.play("Done.")
+    chat.conversation.send_message(Message(role="user", content=[TextContent(text="Match this."), image]))
+    model.script[:] = [rewind(0, "A"), rewind(0, "B"), "Done."]
+    chat.conversation.run()
+    assert [str(request).count("base64,AAAA") for request in model.requests[1:]] == [1, 1, 1]
+
+
+def test_a_step_ends_when_the_loops_own_threads_all_wait_for_it(start, model, workspace):
+    """As they do on a server that gets several requests during a long command."""
+
+    async def crowd():
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        task = asyncio.create_task(chat.conversation.arun())
+        while not (workspace / "started").exists():
+            await asyncio.sleep(0.01)
+        waiting = loop.run_in_executor(None, lambda: chat.state.acquire(timeout=60) and not chat.state.release())
+        assert await waiting
+        await task
+
+    chat = start()
+    model.script[:] = [sh("touch started; sleep 0.3"), "Done."]
+    chat.conversation.send_message("Do the task.")
+    asyncio.run(crowd())
 
 
 def test_a_message_that_a_hook_blocks_runs_no_checks_and_no_model(start, tmp_path):

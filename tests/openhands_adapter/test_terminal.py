@@ -3,10 +3,12 @@
 import os
 import shutil
 import time
+import uuid
 
 import psutil
 import pytest
 from openhands.sdk import Agent
+from openhands.sdk.secret import SecretSource
 
 from agentrewind import RewindError
 from tests.boxes import require
@@ -132,6 +134,36 @@ def test_injected_secrets_are_not_stored(start, store, kind):
     assert output(chat.play(*script)[4]) == "27"
     assert "https://" in saved_parts(store, chat.run)
     assert "hunter2" not in saved_parts(store, chat.run)
+
+
+def test_a_secret_that_was_exported_is_exported_again(start, workspace, tmp_path, store):
+    (workspace / "show").write_text('echo "${#TOKEN} ${#PIN} ${#URL}"')
+    options = {"secrets": {"TOKEN": "hunter2hunter2", "PIN": "x7q"}, "persistence_dir": tmp_path / "saved"}
+    chat, show = start(terminal(), **options), typed("sh show")
+    requests = chat.play(typed("export URL=//$TOKEN; : $PIN"), rewind(1), show, "Done.")
+    assert output(requests[3]) == "14 3 16"
+    chat.conversation.close()
+    later = start(terminal(), conversation_id=chat.state.id, **options)
+    requests = later.play(show, rewind(0, "Again."), show, "Done.")
+    assert [output(requests[1]), output(requests[3])] == ["14 3 16", "0 0 0"]
+    assert "x7q" not in saved_parts(store, chat.run)
+
+
+class FreshToken(SecretSource):
+    def get_value(self):
+        return f"hunter2{uuid.uuid4().hex}"
+
+
+def test_a_secret_that_changes_at_each_look_is_not_stored(start, store):
+    chat = start(terminal(), secrets={"TOKEN": FreshToken()})
+    chat.play(typed("export URL=//$TOKEN"), "Done.")
+    assert "variable URL" in saved_parts(store, chat.run)
+    assert "hunter2" not in saved_parts(store, chat.run)
+
+
+def test_nothing_of_ours_lands_where_the_agent_sent_its_output(start, workspace):
+    start(terminal("subprocess")).play(typed("exec >log"), typed("echo one"), "Done.")
+    assert (workspace / "log").read_text() == "one\n"
 
 
 def test_parallel_commands_share_one_shell(start):

@@ -41,6 +41,16 @@ def test_the_editors_undo_history(start, workspace):
     assert (workspace / "f").read_text() == "three\n"
 
 
+def test_a_kept_file_keeps_its_undo_history(start, workspace):
+    (workspace / "f").write_text("one\n")
+    edits = [{"command": "insert", "insert_line": 1, "new_str": text} for text in ("two", "three")]
+    two, three, undo = (
+        Call("file_editor", {"path": str(workspace / "f"), **each}) for each in [*edits, {"command": "undo_edit"}]
+    )
+    start(Tool(name=FileEditorTool.name)).play(two, three, rewind(1, keep=["f"]), undo, "Done.")
+    assert (workspace / "f").read_text() == "one\ntwo\n"
+
+
 def test_the_task_list(start, tmp_path):
     def plan(title):
         return Call("task_tracker", {"command": "plan", "task_list": [{"title": title, "status": "todo"}]})

@@ -1,14 +1,14 @@
 """The active branch of a conversation's event tree, read as a context and put back from one."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from typing import Any, Concatenate, Literal, NamedTuple, cast
 
-from openhands.sdk import LocalConversation, TextContent
+from openhands.sdk import ImageContent, LocalConversation, TextContent
 from openhands.sdk import Message as ChatMessage
 from openhands.sdk.conversation.state import ConversationExecutionStatus, ConversationState
-from openhands.sdk.event import ActionEvent, Event, MessageEvent
+from openhands.sdk.event import ActionEvent, Event, MessageEvent, PauseEvent
 
 from agentrewind import RewindError
 from agentrewind.adapter import Change, Context, Message
@@ -55,12 +55,15 @@ class Branch:
         self._transcribe = transcribe
         self._undo = undo
         self._read = _Reading()
+        self._unseen: list[str] = []
+        """User messages that came in mid-turn, and have been in no request yet."""
 
     def messages(self) -> list[Message]:
         """All of them, whether or not they have been condensed."""
         return self._transcribe(self._state.active_branch())
 
     def context(self) -> Context:
+        self._unseen += self._newly_said()
         events, pointer = self._state.events, self._last_before_commands()
         self._read = _Reading(pointer, events.get_index(pointer), self.pending())
         return Context(self._transcribe(self._state.view.events), _tool_state.capture(self._conversation), pointer)
@@ -74,6 +77,16 @@ class Branch:
 
     def forget_reading(self) -> None:
         self._read = _Reading()
+
+    def mark_seen(self) -> None:
+        self._unseen = []
+
+    def was_paused(self) -> bool:
+        return any(isinstance(event, PauseEvent) for event in self.recent() or [])
+
+    def verdict(self) -> str | None:
+        status: str | None = self._state.agent_state.get(NAME, {}).get("status")
+        return status
 
     def has_news(self) -> bool:
         return any(message.role != "note" for message in self._transcribe(self.recent() or []))
@@ -100,23 +113,10 @@ class Branch:
 
     @_locked
     def apply(self, change: Change, answering: Command | None = None) -> None:
-        text, late = change.message, []
         if change.restore:
-            late = [message.id for message in self._transcribe(self.recent() or []) if message.role == "user"]
-            self._navigate(change.restore.pointer)
-            branch = self._match(change.restore)
-            users = (event.id for event in reversed(branch) if event.source == "user")
-            self._state.last_user_message_id = next(users, None)
-            # The SDK would take the next step as consent, and run them.
-            if ConversationState.get_unmatched_actions(branch):
-                self._conversation.reject_pending_actions("It had not run when this checkpoint was saved.")
-            if text and self._left_browser_actions(branch):
-                text += f"\n\n{_BROWSER}"
-        if text:
-            self._say("environment", text, answering)
-        for event_id in [*change.carried, *late] if change.restore else []:
-            if isinstance(event := self._event(event_id), MessageEvent):
-                cast(Any, self._conversation).send_message(event.llm_message, event.sender)
+            self._go_back(change, change.restore, answering)
+        elif change.message:
+            self._say("environment", change.message, answering)
 
     @_locked
     def match(self, context: Context) -> None:
@@ -143,6 +143,32 @@ class Branch:
     def set_status(self, status: ConversationExecutionStatus) -> None:
         self._state.execution_status = status
 
+    def _go_back(self, change: Change, target: Context, answering: Command | None) -> None:
+        # Unless a person asked, the memory quotes what the user had said by the time that the context was read.
+        quoted = (change.event or {}).get("by") in ("model", "stall")
+        unseen = {*change.carried, *self._newly_said(), *([] if quoted else self._unseen)}
+        before = self._state.active_branch()
+        self._navigate(target.pointer)
+        branch = self._match(target)
+        kept = {event.id for event in branch}
+        left = [event for event in before if isinstance(event, MessageEvent) and event.id not in kept]
+        self._state.last_user_message_id = next((each.id for each in reversed(branch) if each.source == "user"), None)
+        # The SDK would take the next step as consent, and run them.
+        if ConversationState.get_unmatched_actions(branch):
+            self._conversation.reject_pending_actions("It had not run when this checkpoint was saved.")
+        if text := change.message:
+            said = [part for each in left if quoted and each.id not in unseen for part in each.llm_message.content]
+            text += f"\n\n{_BROWSER}" if self._used_browser_outside(kept) else ""
+            self._say("environment", text, answering, [part for part in said if isinstance(part, ImageContent)])
+        for event in left:
+            if event.id in unseen:
+                cast(Any, self._conversation).send_message(event.llm_message, event.sender)
+                self._unseen.append(str(self._state.last_user_message_id))
+
+    def _newly_said(self) -> list[str]:
+        since = self._read.pointer and self.recent()
+        return [message.id for message in self._transcribe(since or []) if message.role == "user"]
+
     def _navigate(self, event_id: str) -> None:
         """`navigate_to` hides calls that have no result yet, and their results would then reach the model alone."""
         branch = self._state.events.path_to_root(event_id)
@@ -160,11 +186,20 @@ class Branch:
         self.forget_reading()
         return branch
 
-    def _say(self, source: Literal["agent", "environment"], text: str, answering: Command | None) -> None:
-        message = ChatMessage(role="assistant" if source == "agent" else "user", content=[TextContent(text=text)])
+    def _say(
+        self,
+        source: Literal["agent", "environment"],
+        text: str,
+        answering: Command | None,
+        images: Sequence[ImageContent] = (),
+    ) -> None:
+        masked = TextContent(text=self._state.secret_registry.mask_secrets_in_output(text))
+        message = ChatMessage(role="assistant" if source == "agent" else "user", content=[masked, *images])
         event = MessageEvent(source=source, llm_message=message)
         if answering:
             event = event.model_copy(update={"id": answering.answer_id})
+        if source == "environment":
+            self._transcribe.note(event, text)
         _internals.emit(self._conversation, event)
 
     def _leaf(self) -> Event:
@@ -184,7 +219,6 @@ class Branch:
         except KeyError:
             return None
 
-    def _left_browser_actions(self, branch: Sequence[Event]) -> bool:
-        kept = {event.id for event in branch}
+    def _used_browser_outside(self, kept: Collection[str]) -> bool:
         actions = (event for event in self._state.events if isinstance(event, ActionEvent))
         return any(event.tool_name.startswith("browser") and event.id not in kept for event in actions)

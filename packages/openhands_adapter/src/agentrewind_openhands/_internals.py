@@ -23,6 +23,11 @@ def file_store_root(conversation: LocalConversation) -> str | None:
     return getattr(conversation.state._fs, "root", None)
 
 
+def exported_secrets(conversation: LocalConversation) -> dict[str, str]:
+    """As last looked up. Asking again could give another value than the terminal got."""
+    return dict(conversation.state.secret_registry._exported_values)
+
+
 @contextmanager
 def finish_unannounced(state: ConversationState) -> Iterator[None]:
     """A client stops waiting when it hears that the agent has finished, which checks or a rewind may yet overturn."""

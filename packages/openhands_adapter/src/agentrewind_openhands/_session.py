@@ -6,11 +6,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from openhands.sdk import LocalConversation
+from openhands.sdk.conversation.state import ConversationExecutionStatus
 from openhands.sdk.event import ActionEvent, Event
 from openhands.sdk.tool import ToolDefinition
 
 from agentrewind_openhands import _tools
 from agentrewind_openhands._branch import Branch
+from agentrewind_openhands._internals import exported_secrets
 from agentrewind_openhands._settings import NAME, Settings, run_name, workspace_of
 from agentrewind_openhands._terminal import RunTool, Terminal
 from agentrewind_openhands._tool_state import UndoHistories
@@ -30,7 +32,8 @@ class Session:
         self.parent: Session | None = None
         self.settings: Settings | None = None
         self.turn: Turn | None = None
-        self.in_run = False
+        self.status_before: ConversationExecutionStatus | None = None
+        """As `run()` found it. None outside one."""
         self.transcribe = Transcriber()
         self._workspace = ""
         self._undo = UndoHistories()
@@ -52,9 +55,10 @@ class Session:
             terminal = self._find_terminal(conversation)
             recovery = self.settings.open(conversation)
             self._workspace = workspace_of(conversation)
-            self.turn = Turn(run_name(conversation), recovery, Branch(conversation, self.transcribe, self._undo))
+            branch = Branch(conversation, self.transcribe, self._undo)
+            self.turn = Turn(run_name(conversation), recovery, branch, self.status_before)
             if terminal and terminal.was_used:
-                recovery.attach_shell(terminal, terminal.secrets)
+                recovery.attach_shell(terminal, exported_secrets(conversation))
         return self.turn
 
     def run_tool(self, conversation: LocalConversation, event: ActionEvent, run: RunTool) -> list[Event]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from openhands.sdk import LocalConversation
+from openhands.sdk.utils import sanitized_env
 
 from agentrewind import RewindConfig
 from agentrewind.adapter import Recovery, load_config
@@ -45,6 +46,8 @@ class Settings:
             store=self.store,
             config=self.config,
             protected=[os.path.abspath(path) for path in _own_files(conversation, Path(workspace))],
+            # Checks run the agent's code, so they get no more of the server's keys than its terminal does.
+            withheld=os.environ.keys() - sanitized_env().keys(),
         )
 
 

@@ -14,7 +14,7 @@ from openhands.sdk.tool import ToolDefinition
 
 from agentrewind import RewindError
 from agentrewind.adapter import Recovery
-from agentrewind_openhands._internals import TerminalInternals, is_a, is_tmux
+from agentrewind_openhands._internals import TerminalInternals, exported_secrets, is_a, is_tmux
 
 type RunTool = Callable[[ActionEvent], list[Event]]
 
@@ -30,7 +30,6 @@ class Terminal:
             raise RewindError(f"A terminal that runs as {user} cannot be rewound from here. Leave out `username`.")
         self.executor = executor
         self.was_used = False
-        self.secrets: dict[str, str] = {}
         # Parallel commands would each get a shell, and it would be chance whose state the next one saw.
         self._one_at_a_time = threading.Lock()
         self._killed = False
@@ -43,17 +42,17 @@ class Terminal:
         self, recovery: Recovery, conversation: LocalConversation, event: ActionEvent, run: RunTool
     ) -> list[Event]:
         def covered(part: ActionEvent) -> list[Event]:
-            recovery.before_shell(self, self.secrets)
+            recovery.before_shell(self, exported_secrets(conversation))
             try:
                 return run(part)
             finally:
+                recovery.attach_shell(self, exported_secrets(conversation))
                 recovery.after_shell()
 
-        action: Any = event.action
         with self._one_at_a_time:
-            self.was_used = True
-            if not action.is_input:
-                self.secrets |= conversation.state.secret_registry.get_secrets_as_env_vars(action.command)
+            if not self.was_used:
+                self.was_used = True
+                _look_up_earlier_secrets(conversation, event)
             return _reset_apart(event, covered)
 
     def execute_for_subagent(self, recovery: Recovery, event: ActionEvent, run: RunTool) -> list[Event]:
@@ -74,9 +73,9 @@ class Terminal:
         if self._killed or session.is_running() or self._internals.has_ended():
             return
         terminal, token = session.terminal, uuid.uuid4().hex
-        # The agent's next command must see neither this line nor its exit status.
+        # The agent's next command must see neither this line nor its exit status, and it may have redirected stdout.
         wipe = r"\033[H\033[2J\033[3J" if is_tmux(terminal) else ""
-        terminal.send_keys(f" __ar=$?; {script}; \\builtin printf '{wipe}%s=\\n' {token}; (exit $__ar) && :")
+        terminal.send_keys(f" __ar=$?; {script}; \\builtin printf '{wipe}%s=\\n' {token} >&0; (exit $__ar) && :")
         deadline = time.monotonic() + _SECONDS_FOR_A_SCRIPT
         while CMD_OUTPUT_PS1_END.strip() not in terminal.read_screen().partition(f"{token}=")[2]:
             if time.monotonic() > deadline or self._internals.has_ended():
@@ -106,3 +105,10 @@ def _reset_apart(event: ActionEvent, run: RunTool) -> list[Event]:
         return [done]
     text = TextContent(text=f"{reset.observation.text}\n\n{done.observation.text}")
     return [done.model_copy(update={"observation": done.observation.model_copy(update={"content": [text]})})]
+
+
+def _look_up_earlier_secrets(conversation: LocalConversation, call: ActionEvent) -> None:
+    """OpenHands exports a secret once a command names it, which may have been in an earlier process."""
+    actions = (each for each in conversation.state.events if isinstance(each, ActionEvent) and each.id != call.id)
+    commands = (getattr(each.action, "command", "") for each in actions if each.tool_name == call.tool_name)
+    conversation.state.secret_registry.get_secrets_as_env_vars("\n".join(commands))

@@ -1,8 +1,10 @@
 """What OpenHands remembers outside its events and the workspace."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from openhands.sdk import LocalConversation
 from openhands.sdk.agent.critic_mixin import ITERATIVE_REFINEMENT_ITERATION_KEY
@@ -51,11 +53,17 @@ def _tasks(conversation: LocalConversation, **arguments: Any) -> Any:
     return []
 
 
+class _Edit(NamedTuple):
+    history: list[str]
+    outcome: bytes | None
+    """A digest of the file."""
+
+
 class UndoHistories:
     """The editor's undo history after each edit. Like the history itself, it lasts as long as the process."""
 
     def __init__(self) -> None:
-        self._after: dict[tuple[Any, Path], dict[str, list[str]]] = {}
+        self._edits: dict[tuple[Any, Path], dict[str, _Edit]] = {}
         self._texts: dict[str, str] = {}
         """One copy of each version, which up to ten entries share."""
 
@@ -63,12 +71,22 @@ class UndoHistories:
         action: Any = event.action
         if (history := undo_history(executor)) is None or action.command == "view":
             return
-        path = Path(action.path)
-        versions = [self._texts.setdefault(text, text) for text in history.get_all_history(path)]
-        self._after.setdefault((history, path), {})[results[-1].id] = versions
+        if isinstance(result := results[-1], ObservationEvent) and not result.observation.is_error:
+            path = Path(action.path)
+            versions = [self._texts.setdefault(text, text) for text in history.get_all_history(path)]
+            self._edits.setdefault((history, path), {})[result.id] = _Edit(versions, _digest(path))
 
     def restore(self, branch: Collection[str]) -> None:
-        for (history, path), after in self._after.items():
+        for (history, path), edits in self._edits.items():
+            then = next((edits[result] for result in reversed(edits) if result in branch), _Edit([], None))
+            # A file that was kept, or is outside the workspace, is still as a later edit left it.
+            now = _digest(path)
             history.clear_history(path)
-            for text in next((after[result] for result in reversed(after) if result in branch), []):
+            for text in next((each for each in [then, *reversed(edits.values())] if each.outcome == now), then).history:
                 history.add_history(path, text)
+
+
+def _digest(path: Path) -> bytes | None:
+    with suppress(OSError):
+        return sha256(path.read_bytes()).digest() if path.is_file() else None
+    return None

@@ -46,10 +46,14 @@ class Transcriber:
         found = (known[each.id] if each.id in known else known.setdefault(each.id, _neutral(each)) for each in events)
         return [message for message in found if message]
 
+    def note(self, event: Event, text: str) -> None:
+        """With its secrets unmasked, so that a lesson which holds one is not taken for missing."""
+        self._messages[event.id] = Message(event.id, "note", text)
+
     def generated(self, event: Event) -> None:
         """The SDK writes some messages in the user's name, such as a critic's feedback."""
         if isinstance(event, MessageEvent) and event.source == "user":
-            self._messages[event.id] = Message(event.id, "note", _text(event))
+            self.note(event, _text(event))
 
 
 def _neutral(event: Event) -> Message | None:

@@ -15,10 +15,11 @@ from agentrewind_openhands._transcript import call_of
 
 
 class Turn:
-    def __init__(self, name: str, recovery: Recovery, branch: Branch) -> None:
+    def __init__(self, name: str, recovery: Recovery, branch: Branch, status_before: Status | None) -> None:
         self.recovery = recovery
         self.branch = branch
         self._name = name
+        self._status_before = status_before
         self._begun = False
         self._blocked = False
         """Whether a hook has refused the user's message, so that the SDK ends the turn with no model call."""
@@ -33,22 +34,25 @@ class Turn:
     def before_step(self) -> bool:
         """Whether the SDK should take its step."""
         branch, first = self.branch, not self._begun
-        if first:
-            branch.report(self._name, None)
         if first or branch.recent() is None:
             self._begin()
         self._ended, self._blocked = False, branch.is_blocked() and not branch.pending()
-        if self._carry_out(commands := branch.commands()):
+        went_back = self._carry_out(commands := branch.commands())
+        if first:
+            only_answered = commands and not went_back and not self._blocked
+            if only_answered and (branch.pending() or branch.messages()[-1].role != "user"):
+                self._stay_as_before()
+                return False
+            branch.report(self._name, None)
+        if went_back:
             return False
-        if self._blocked:
-            return True
-        if first and commands and branch.messages()[-1].role != "user":
-            branch.set_status(Status.WAITING_FOR_CONFIRMATION if branch.pending() else Status.FINISHED)
-            return False
-        if branch.pending() and not self.recovery.rewind_asked:
+        if self._blocked or (branch.pending() and not self.recovery.rewind_asked):
             return True
         # A rewind is a step of its own, or `arun` would take a carried message for one that came during the step.
-        return not self._settle()
+        if self._settle():
+            return False
+        branch.mark_seen()
+        return True
 
     def after_step(self, finished: bool) -> None:
         """If the agent has `finished`, the conversation's status still says that it is running."""
@@ -57,6 +61,9 @@ class Turn:
             branch.set_status(Status.FINISHED)
         if self._blocked or branch.recent() is None:
             return
+        if finished and branch.was_paused():
+            # The SDK has overwritten the pause, which matters if the run now goes on.
+            branch.set_status(Status.PAUSED)
         if pending := branch.pending():
             # Either they await confirmation, or the SDK dropped them because they followed `finish`.
             if not finished or any(event.tool_name == REWIND for event in pending):
@@ -96,7 +103,7 @@ class Turn:
                 return
             if status in (Status.ERROR, Status.STUCK):
                 self._submit(by_model=False)
-            elif status == Status.PAUSED:
+            elif status == Status.PAUSED and not self._carry_out(self.branch.commands()):
                 self._settle()
         finally:
             self.recovery.close(cut=cut)
@@ -106,6 +113,17 @@ class Turn:
         if moved_to := self.recovery.begin_on(self.branch.messages()):
             self.branch.match(moved_to)
         self._begun = self._unsaved = True
+
+    def _stay_as_before(self) -> None:
+        """Ends a turn in which a person only asked something."""
+        self._ended, verdict = True, self.branch.verdict()
+        self.branch.report(self._name, verdict)
+        if self.branch.pending():
+            self.branch.set_status(Status.WAITING_FOR_CONFIRMATION)
+        elif self._status_before in (Status.PAUSED, Status.ERROR):
+            self.branch.set_status(Status.PAUSED)
+        else:
+            self.branch.set_status(Status.STUCK if verdict in ("failed", "stopped") else Status.FINISHED)
 
     def _context(self) -> Context:
         self._unsaved |= self.branch.has_news()

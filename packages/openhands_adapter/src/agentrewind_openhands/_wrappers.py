@@ -3,7 +3,9 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
@@ -23,11 +25,14 @@ type Stock = Callable[..., Any]
 type AsyncStock = Callable[..., Awaitable[None]]
 type OnEvent = Callable[[Event], None]
 
+_condensing = ContextVar("agentrewind_condensing", default=False)
+
 
 def install() -> None:
     _wrap(LocalConversation, "__init__", _init)
     _wrap(LocalConversation, "run", _run)
     _wrap(LocalConversation, "arun", _arun)
+    _wrap(LocalConversation, "condense", _condense)
     _wrap(LocalConversation, _internals.START_MCP_SERVERS, _start_mcp_servers)
     _wrap(Agent, "step", _step)
     _wrap(Agent, "astep", _astep)
@@ -72,10 +77,19 @@ async def _arun(stock: AsyncStock, conversation: LocalConversation) -> None:
                 await _in_thread(session, lambda: _close(session, status))
 
 
+def _condense(stock: Stock, _: LocalConversation) -> None:
+    """It takes a step of the agent's, from any thread and at any moment, but that is no step of the run's."""
+    token = _condensing.set(True)
+    try:
+        stock()
+    finally:
+        _condensing.reset(token)
+
+
 def _step(stock: Stock, _: Agent, conversation: LocalConversation, on_event: OnEvent, *args: Any, **kw: Any) -> None:
-    if not (session := Session.of(conversation)).has_own_run(conversation):
+    if not (session := Session.of(conversation)).has_own_run(conversation) or _condensing.get():
         stock(conversation, on_event, *args, **kw)
-    elif not session.in_run:
+    elif session.status_before is None:
         _run(lambda: _step(stock, _, conversation, on_event, *args, **kw), conversation)
     elif (turn := session.open(conversation)).before_step():
         with _finish_held(conversation) as step:
@@ -88,7 +102,7 @@ async def _astep(
 ) -> None:
     if not (session := Session.of(conversation)).has_own_run(conversation):
         await stock(conversation, on_event, *args, **kw)
-    elif not session.in_run:
+    elif session.status_before is None:
         await _arun(lambda: _astep(stock, _, conversation, on_event, *args, **kw), conversation)
     else:
         turn: Turn = session.turn or await _in_thread(session, lambda: session.open(conversation))
@@ -134,11 +148,11 @@ def _parse_arguments(stock: Stock, tool: MCPToolDefinition, arguments: dict[str,
 @contextmanager
 def _running(conversation: LocalConversation) -> Iterator[Session]:
     session = Session.of(conversation)
-    session.in_run, token = True, current.set(session)
+    session.status_before, token = conversation.state.execution_status, current.set(session)
     try:
         yield session
     finally:
-        session.in_run = False
+        session.status_before = None
         current.reset(token)
 
 
@@ -153,10 +167,11 @@ def _close(session: Session, status: Status | None) -> None:
 @contextmanager
 def _finish_held(conversation: LocalConversation) -> Iterator[SimpleNamespace]:
     state, step = conversation.state, SimpleNamespace(finished=False)
+    before = state.execution_status
     with _internals.finish_unannounced(state):
         yield step
-        if state.execution_status == Status.FINISHED:
-            step.finished, state.execution_status = True, Status.RUNNING
+        if state.execution_status == Status.FINISHED != before:
+            step.finished, state.execution_status = True, before
 
 
 def _observed(session: Session, on_event: OnEvent) -> OnEvent:
@@ -169,10 +184,13 @@ def _observed(session: Session, on_event: OnEvent) -> OnEvent:
 
 async def _in_thread[T](session: Session, work: Callable[[], T]) -> T:
     """A cancellation waits for it, as a rewind must not go on behind a conversation that has stopped."""
-    branch = session.turn and session.turn.branch
-    if branch:
-        branch.loop = asyncio.get_running_loop()
-    task, cancelled = asyncio.ensure_future(asyncio.to_thread(work)), None
+    loop = asyncio.get_running_loop()
+    if session.turn:
+        session.turn.branch.loop = loop
+    # Not the loop's own pool, which a server can fill with requests that wait for this step to end.
+    thread = ThreadPoolExecutor(1, "agentrewind")
+    task, cancelled = loop.run_in_executor(thread, copy_context().run, work), None
+    thread.shutdown(wait=False)
     while not task.done():
         try:
             await asyncio.wait([task])
