@@ -32,7 +32,7 @@ def is_alive(pid_file):
 
 
 @pytest.mark.web_app
-def test_conversation_files_shell_and_processes_go_back_together(start, workspace, tmp_path, kind, mode):
+def test_conversation_files_shell_and_processes_go_back_together(start, workspace, tmp_path, kind, mode, caplog):
     (workspace / "src").mkdir()
     (workspace / "src/app.py").write_text("v1\n")
     then, chat = [], start(terminal(kind), mode=mode)
@@ -54,6 +54,7 @@ def test_conversation_files_shell_and_processes_go_back_together(start, workspac
     assert "ruined" not in everything(requests[-1])
     assert any("ruined" in event.model_dump_json() for event in chat.state.events), "abandoned events stay for audit"
     assert chat.status == ("finished", "finished")
+    assert "Error" not in caplog.text
 
 
 def test_the_agent_sees_what_it_would_without_agentrewind(start, kind):

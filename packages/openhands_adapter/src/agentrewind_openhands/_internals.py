@@ -1,4 +1,4 @@
-"""Every private name of OpenHands that the adapter uses. A test on each supported version covers each."""
+"""Every private name of OpenHands that the adapter uses. The tests run on each supported version."""
 
 import os
 import signal
@@ -85,6 +85,9 @@ class TerminalInternals:
     def replace(self) -> None:
         executor = self.executor
         if executor.is_pooled:
+            if executor._pool._all_panes:
+                # It ended with its only shell, and closing it again would log a warning.
+                executor._pool._session = None
             executor._recover_tmux_pool(executor._pool)
             return
         # The executor's own reset would turn a subprocess terminal into tmux.
