@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 from openhands.sdk import LLM, Agent, ImageContent, LLMSummarizingCondenser, Message, TextContent
@@ -103,6 +104,9 @@ def test_a_lesson_outlives_a_condensation(condensing):
     assert [everything(request).count("ALPHA") for request in requests[1:]] == [1] * 9
 
 
+@pytest.mark.skipif(
+    version("openhands-sdk").startswith("1.34."), reason="there, condense() waits for the model call that it is made in"
+)
 def test_condensing_by_hand_is_no_step_of_the_runs(start, tmp_path):
     def condense():
         chat.conversation.condense()
