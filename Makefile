@@ -4,7 +4,7 @@ GROUPS := --group dev --group openhands
 WEB_APP := packages/openhands_adapter/web-app-constraints.txt
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate \
-	$(addprefix --no-emit-package ,agentrewind agentrewind-langgraph agentrewind-openhands)
+	$(addprefix --no-emit-package ,agentrewind agentrewind-langgraph agentrewind-openhands agentrewind-sweagent)
 
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -8,9 +8,11 @@ from tests.boxes import ContainerBox, LocalBox
 
 os.environ.update(DO_NOT_TRACK="1", LANGSMITH_TRACING="false", LANGGRAPH_CLI_NO_ANALYTICS="1")
 os.environ.update(ANONYMIZED_TELEMETRY="false", LITELLM_LOCAL_MODEL_COST_MAP="True", OPENHANDS_SUPPRESS_BANNER="1")
-# OpenHands reads it on import. The user's own plugins and profiles must not join the tests.
-_openhands_home = tempfile.TemporaryDirectory(prefix="openhands-")
-os.environ.update(OH_PERSISTENCE_DIR=_openhands_home.name, TMUX_TMPDIR=_openhands_home.name, LOG_AUTO_CONFIG="false")
+os.environ.update(MSWEA_CONFIGURED="1", MSWEA_SILENT_STARTUP="1", MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT="1")
+# Harnesses read it on import. The user's own plugins and profiles must not join the tests.
+_home = tempfile.TemporaryDirectory(prefix="harnesses-")
+os.environ.update(OH_PERSISTENCE_DIR=_home.name, TMUX_TMPDIR=_home.name, LOG_AUTO_CONFIG="false")
+os.environ.update(MSWEA_GLOBAL_CONFIG_DIR=_home.name, HF_DATASETS_CACHE=_home.name)
 
 
 @pytest.fixture(autouse=True)

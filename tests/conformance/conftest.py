@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.command import agentrewind
-from tests.conformance.harnesses import HARNESSES, turn
+from tests.conformance.harnesses import HARNESSES, dialect, turn
 from tests.script import ScriptedModel, assert_no_orphans, unmerged
 
 
@@ -17,12 +17,13 @@ class Agent:
     def __init__(self, harness, model, workspace, state):
         self.config = {}
         self.status = None
+        self.dialect = dialect(harness, state)
         self._harness, self._model = harness, model
         self._arguments = [model.url, str(workspace), str(state)]
 
     def play(self, *script, say="Do the task."):
         """Runs a turn, and returns the requests that the model got."""
-        self._model.script[:], self._model.requests[:] = script, []
+        self._model.script[:], self._model.requests[:] = map(self.dialect.translate, script), []
         self.status = turn(self._harness, *self._arguments, self.config, say)
         assert not self._model.script, "the agent stopped before the script did"
         for request in self._model.requests:
@@ -31,7 +32,7 @@ class Agent:
 
     def play_until_killed(self, *script, say="Do the task."):
         """In a process of its own, which a command of the script kills with `kill -9 $PPID`."""
-        self._model.script[:], self._model.requests[:] = script, []
+        self._model.script[:], self._model.requests[:] = map(self.dialect.translate, script), []
         arguments = json.dumps([*self._arguments, self.config, say])
         command = [sys.executable, "-m", "tests.conformance.harnesses", self._harness, arguments]
         assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -9
@@ -53,4 +54,6 @@ class Agent:
 def agent(request, workspace, tmp_path):
     (tmp_path / "state").mkdir()
     with ScriptedModel() as model:
-        yield Agent(request.param, model, workspace, tmp_path / "state")
+        agent = Agent(request.param, model, workspace, tmp_path / "state")
+        yield agent
+        agent.dialect.close()

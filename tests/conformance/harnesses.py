@@ -2,7 +2,7 @@
 
 A line names a test folder, whose `agents.conformance_turn` runs one turn and returns the status. It builds its agent
 afresh, gives it a `shell` tool, and keeps whatever it needs to resume in `state`. With no text it resumes the turn that
-was cut short.
+was cut short. If the harness has its own way to say things, `agents.dialect` returns a `Dialect`.
 """
 
 import json
@@ -17,7 +17,35 @@ HARNESSES = {
     "rewindable-async": ("langgraph_adapter", "async", "own_graph"),
     "openhands": ("openhands_adapter", "run"),
     "openhands-async": ("openhands_adapter", "arun"),
+    "mini": ("sweagent_adapter", "local"),
+    "mini-docker": ("sweagent_adapter", "docker"),
+    "sweagent": ("sweagent_adapter", "sweagent"),
 }
+
+
+class Dialect:
+    shell = "shell"
+    """The name of the tool."""
+    batches = True
+    """Whether one reply can hold several calls."""
+    whole_machine = False
+    """Whether there is nothing outside the workspace."""
+    unknown_argument = "no argument `self`"
+
+    def translate(self, reply):
+        return reply
+
+    def wording(self, request):
+        return {tool["function"]["name"]: tool["function"]["description"] for tool in request["tools"]}
+
+    def close(self):
+        pass
+
+
+def dialect(harness, state):
+    folder, *variant = HARNESSES[harness]
+    own = getattr(import_module(f"tests.{folder}.agents"), "dialect", None)
+    return own(*variant, state) if own else Dialect()
 
 
 def turn(harness, url, workspace, state, config, text):

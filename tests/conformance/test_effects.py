@@ -10,15 +10,16 @@ def test_a_push_is_listed_and_still_stands(agent, workspace, tmp_path):
     setup = "git init -q --bare ../remote; git init -q; git -c user.name=t -c user.email=t@t commit -qm x --allow-empty"
     subprocess.run(setup, shell=True, cwd=workspace, check=True)
     requests = agent.play(sh("ls"), sh("git push -q ../remote HEAD:refs/heads/new"), LIST, rewind(0), "Done.")
-    assert "Rewinding to 1 or earlier crosses `shell(git push" in last(requests[3])
-    assert "This outside effect still stands: shell(git push" in last(requests[4])
+    assert f"Rewinding to 1 or earlier crosses `{agent.dialect.shell}(git push" in last(requests[3])
+    assert f"This outside effect still stands: {agent.dialect.shell}(git push" in last(requests[4])
     assert (tmp_path / "remote/refs/heads/new").exists()
 
 
 def test_an_effect_is_recorded_before_its_call_runs(agent):
     agent.config = {"effects": [{"command": "deploy"}]}
     agent.play_until_killed(sh("echo deploy; kill -9 $PPID"))
-    assert "would cross this outside effect: shell(echo deploy" in agent.command("rewind", 0, "--dry-run")
+    preview = agent.command("rewind", 0, "--dry-run")
+    assert f"would cross this outside effect: {agent.dialect.shell}(echo deploy" in preview
 
 
 def test_the_model_may_not_cross_a_barrier(agent, workspace):
@@ -41,6 +42,6 @@ def test_a_plugin_can_undo_an_effect(agent, plug_in, works, said):
             return True
 
     plug_in(Undoer())
-    agent.config = {"effects": [{"tool": "shell", "id": "mail"}]}
+    agent.config = {"effects": [{"tool": agent.dialect.shell, "id": "mail"}]}
     assert said in last(agent.play(sh("echo hello"), rewind(0), "Done.")[-1])
     assert asked == [("mail", {"command": "echo hello"})]

@@ -43,7 +43,7 @@ def test_a_lesson_stays_text(agent, workspace):
 
 def test_the_wording_of_the_tools_can_be_replaced(agent):
     agent.config = {"tool_descriptions": {"rewind": "Go back."}}
-    wording = {tool["function"]["name"]: tool["function"]["description"] for tool in agent.play("Done.")[0]["tools"]}
+    wording = agent.dialect.wording(agent.play("Done.")[0])
     assert wording["rewind"] == "Go back."
     assert wording["list_checkpoints"].startswith("List the checkpoints")
 

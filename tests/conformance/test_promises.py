@@ -41,6 +41,8 @@ def test_no_tool_runs_again(agent, tmp_path):
 
 
 def test_rewind_waits_for_a_slow_tool_in_its_batch(agent, workspace, tmp_path):
+    if not agent.dialect.batches:
+        pytest.skip("the harness refuses a reply with several calls")
     before = listing(workspace)
     requests = agent.play(sh("touch x"), [rewind(0), sh("sleep 0.3; touch late ../finished")], "Done.")
     assert (tmp_path / "finished").exists()
@@ -85,10 +87,10 @@ def test_a_rewind_can_be_undone(agent, workspace):
 
 
 def test_the_list_says_what_came_next_and_how_it_ended(agent):
-    requests = agent.play(sh("echo v2 > app.py"), sh("echo boom; exit 3"), LIST, "Done.")
+    requests = agent.play(sh("echo v2 > app.py"), sh("echo boom; (exit 3)"), LIST, "Done.")
     lines = last(requests[3]).splitlines()
-    assert "0: shell(echo v2 > app.py) -> (no output) | changed: app.py" in lines
-    assert "1: shell(echo boom; exit 3) -> FAILED boom Exit code 3." in lines
+    assert f"0: {agent.dialect.shell}(echo v2 > app.py) -> (no output) | changed: app.py" in lines
+    assert f"1: {agent.dialect.shell}(echo boom; (exit 3)) -> FAILED boom Exit code 3." in lines
 
 
 def test_a_bad_request_changes_nothing_and_says_why(agent, workspace):
@@ -97,10 +99,12 @@ def test_a_bad_request_changes_nothing_and_says_why(agent, workspace):
         "must be a number": rewind("the first"),
         "lesson is empty": rewind(0, "  "),
         "the limit is 2,000": rewind(0, "x" * 2_001),
-        "outside the workspace": rewind(0, keep=["../other"]),
-        "no argument `self`": rewind(0, self=1),
-        "more than one rewind": [rewind(0), rewind(1, "Or this.")],
+        agent.dialect.unknown_argument: rewind(0, self=1),
     }
+    if not agent.dialect.whole_machine:
+        bad["outside the workspace"] = rewind(0, keep=["../other"])
+    if agent.dialect.batches:
+        bad["more than one rewind"] = [rewind(0), rewind(1, "Or this.")]
     requests = agent.play(sh("touch x"), *bad.values(), "Done.")
     for reason, request in zip(bad, requests[2:], strict=True):
         assert reason in last(request)

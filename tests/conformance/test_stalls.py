@@ -21,7 +21,7 @@ def test_a_regression_suggests_the_last_checkpoint_where_the_check_passed(agent)
 def test_the_same_action_with_the_same_result_three_times(agent):
     requests = agent.play(sh("touch x"), *[sh("cat missing")] * 4, "Done.")
     assert NOTICE not in everything(requests[3])
-    assert "shell(cat missing) has given the same result three times" in last(requests[4])
+    assert f"{agent.dialect.shell}(cat missing) has given the same result three times" in last(requests[4])
     assert everything(requests[-1]).count(NOTICE) == 1
 
 

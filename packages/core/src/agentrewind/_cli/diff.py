@@ -63,7 +63,7 @@ def diff(
 
 
 def _with_contents(history: History, found: list[Change]) -> list[Change]:
-    if not (container := history.run.settings.get("container")):
+    if "image" not in (container := history.run.settings.get("container", {})):
         return found
     from agentrewind._sandbox.docker import engine
     from agentrewind._sandbox.docker.image import Image

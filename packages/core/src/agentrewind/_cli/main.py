@@ -1,7 +1,6 @@
 """Assembles the commands from the plugins, and turns an expected failure into one message."""
 
 import io
-import logging
 import signal
 import sys
 
@@ -13,7 +12,6 @@ from agentrewind._text import printable
 
 
 def main() -> None:
-    logging.basicConfig(format="%(message)s")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)

@@ -25,6 +25,7 @@ from agentrewind._run.opening import Workspace, workspace_of
 from agentrewind._run.rewinding import Request
 from agentrewind._run.run import Run
 from agentrewind._sandbox.docker.container import Container
+from agentrewind._sandbox.sandbox import SandboxGone
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 
@@ -95,12 +96,17 @@ def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> N
         queued = queue.put(history, request)
         # If the run ended just now, it may have missed the request.
         if name in live_runs(history.store) or not queue.withdraw(history, queued):
-            if as_json:
-                say_json({"queued": True, "checkpoint": request.target})
-            else:
-                say(f"{name} is live. It will go back to checkpoint {request.target} at its next step.")
+            _say_queued(request, f"{name} is live", "at its next step", as_json)
             return
-    with closing(LiveRun(name, workspace_of(history.run), history.store.path, None)) as run:
+    try:
+        run = LiveRun(name, workspace_of(history.run), history.store.path, None)
+    except SandboxGone:
+        if not harness:
+            raise
+        queue.put(history, request)
+        _say_queued(request, f"The sandbox of {name} is out of reach", "when it is resumed", as_json)
+        return
+    with closing(run):
         move = rewinding.rewind(run, request)
         effects = list(memory.effects(run.history.effects_unknown_at(move.target)))
     if as_json:
@@ -110,6 +116,13 @@ def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> N
     say(*memory.facts(move.facts), *effects)
     if "follow" in run.cursor.notes:
         say("The conversation will follow when the agent resumes.")
+
+
+def _say_queued(request: Request, why: str, when: str, as_json: bool) -> None:
+    if as_json:
+        say_json({"queued": True, "checkpoint": request.target})
+    else:
+        say(f"{why}. It will go back to checkpoint {request.target} {when}.")
 
 
 def _preview(history: History, request: Request, as_json: bool) -> None:

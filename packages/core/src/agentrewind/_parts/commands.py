@@ -21,7 +21,8 @@ def wait(poll: Callable[[float], int | None], timeout: float, stopped: Callable[
 
 
 def launch(sandbox: Sandbox, command: str, user: str | None) -> Command:
-    return (sandbox.load_as_root if user else sandbox.load)(Command, command, sandbox.directory, user)
+    load = sandbox.load_as_root if user else sandbox.load
+    return load(Command, command, sandbox.directory, user, dict(sandbox.variables))
 
 
 def execute(sandbox: Sandbox, command: str, timeout: float, user: str | None = None) -> Finished:

@@ -43,6 +43,8 @@ class ShellPart:
         self._processes = processes
         self._lock = threading.RLock()
         self._start: Statements | None = None
+        self._setup: Statements | None = None
+        """A start that the harness cannot make again. It holds secrets, so it stays in memory."""
         self._is_current = False
         self._commands = 0
 
@@ -56,6 +58,14 @@ class ShellPart:
             self.secrets.declare(secrets)
             if shell != self.shell:
                 self.shell, self._start, self._is_current = shell, None, False
+
+    def adopt_prepared(self, shell: Shell) -> None:
+        with self._lock:
+            self.attach(shell, {})
+            if not (now := self._read(shell)):
+                raise RewindError("The agent's shell does not answer, so its state cannot be saved. It must be bash.")
+            self._setup = now.statements
+            self._adopt(shell, now)
 
     def before(self, shell: Shell, secrets: Mapping[str, str]) -> None:
         with self._lock:
@@ -132,10 +142,12 @@ class ShellPart:
             self.kill_holder()
         self.secrets.suspect(fresh.exported)
         changes = {key: statement and self.secrets.reveal(statement) for key, statement in self._state.items()}
-        self._exchange(shell, f"{self._processes.marking()}\n{shell_state.replay(fresh.statements, changes)}")
+        start = self._setup or fresh.statements
+        script = shell_state.replay(start, shell_state.difference(fresh.statements, start) | changes)
+        self._exchange(shell, f"{self._processes.marking()}\n{script}")
         self._processes.doubt()
         self._pids.add(fresh.pid)
-        self._start, self._holder, self._is_current = fresh.statements, fresh.pid, True
+        self._start, self._holder, self._is_current = start, fresh.pid, True
 
     def _is_marked(self, reading: Reading) -> bool:
         return reading.mark == str(self._processes.mark)

@@ -41,8 +41,9 @@ class Recovery:
         protected: Iterable[PathName] = (),
         details: Mapping[str, Any] | None = None,
         withheld: Collection[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
-        self._run = LiveRun(name, workspace, store, config, harness, protected, withheld=withheld)
+        self._run = LiveRun(name, workspace, store, config, harness, protected, withheld=withheld, variables=variables)
         self._lock = threading.RLock()
         self._new_conversation = False
         self._reloading = False
@@ -217,6 +218,11 @@ class Recovery:
     def attach_shell(self, shell: Shell, secrets: Mapping[str, str] | None = None) -> None:
         """Name a bash that has lasted since an earlier turn, so that a rewind can restart it before any command."""
         self._run.activity.shell.attach(shell, secrets or {})
+
+    def adopt_shell(self, shell: Shell) -> None:
+        """Name a bash that the harness has set up and cannot set up again. Its replacements get the same."""
+        self._enlist()
+        self._run.activity.shell.adopt_prepared(shell)
 
     def before_shell(self, shell: Shell, secrets: Mapping[str, str] | None = None) -> None:
         """Call before each command in the harness's own bash. `secrets` are variables that it sets along the way."""

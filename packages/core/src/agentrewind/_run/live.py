@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -47,12 +47,14 @@ class LiveRun:
         protected: Iterable[PathName] = (),
         moving: bool = False,
         withheld: Collection[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         opening.require_name(name)
         self.name = name
         store_path = locate(store)
         with ExitStack() as stack:
             self.sandbox = stack.enter_context(closing(opening.reach(workspace)))
+            self.sandbox.variables = variables or {}
             self.workspace = self.sandbox.name
             for path in self.sandbox.host_paths:
                 opening.require_safe(path, store_path)

@@ -1,4 +1,4 @@
-"""Binds a run to a fresh container of the same image, and brings its files there."""
+"""Binds a run to a fresh container of the same image or a fresh remote sandbox, and brings its files there."""
 
 import os
 from contextlib import closing
@@ -11,30 +11,40 @@ from agentrewind._run.live import LiveRun
 from agentrewind._run.rewinding import Request
 from agentrewind._sandbox import lock
 from agentrewind._sandbox.docker.container import Container
+from agentrewind._sandbox.remote.remote import Remote
 from agentrewind._store import records
 from agentrewind._store.records import MarkRecord
 from agentrewind._store.store import Store, StorePath, locate
+from agentrewind._text import shown
 
 
-def move(name: str, container: str, store: StorePath) -> None:
+def move(name: str, place: str | Remote, store: StorePath = None) -> None:
+    """`place` is a container's name or id, or a `Remote` for a run that was in one."""
     path = locate(store)
     with closing(Store(path, create=False)) as opened:
         old = History(opened, name).run.settings.get("container")
-    if not old:
-        raise RewindError(f"The run {name} is not in a container, so it cannot move to one.")
+    if not old or old.get("remote", False) != isinstance(place, Remote):
+        kind = "a remote sandbox" if isinstance(place, Remote) else "a container"
+        raise RewindError(f"The run {name} is not in {kind}, so it cannot move to one.")
     if any((holder.run, holder.store) == (name, str(path)) for holder in lock.holders()):
         raise RewindError(f"The run {name} is live. Stop it first.")
-    fresh = Container(container, old["paths"], workdir=old["workdir"], protect=old["protect"])
+    fresh = (
+        Container(place, old["paths"], workdir=old["workdir"], protect=old["protect"])
+        if isinstance(place, str)
+        else place
+    )
     with closing(LiveRun(name, fresh, path, None, moving=True)) as run:
         new = run.sandbox.settings or {}
-        if new["image"] != old["image"]:
+        if new["workdir"] != old["workdir"]:
+            raise RewindError(f"The run {name} works in {shown(old['workdir'])}, not {shown(new['workdir'])}.")
+        if new.get("image") != old.get("image"):
             raise RewindError(
                 f"The run {name} refers to the files of the image {old['image'][:19]}, and the container "
-                f"{container} has another. Start one from that image."
+                f"{place} has another. Start one from that image."
             )
         if run.cursor.head is not None:
             # A mount that both containers have has outlived the first, and may hold newer work.
-            _bring_files(run, [mount for mount, source in new["mounts"].items() if old["mounts"].get(mount) == source])
+            _bring_files(run, [mount for mount, _ in new.get("mounts", {}).items() & old.get("mounts", {}).items()])
         # Last, so that a move which is cut short can simply be made again.
         row = run.history.run
         with run.working(), run.store.commit(durable=True):
@@ -52,4 +62,10 @@ def _bring_files(run: LiveRun, keep: list[str]) -> None:
     run.commit(replace(before, acting=True))
     place = MarkRecord("", head.id, files, head.parts, before.foreign)
     rewinding.rewind(run, Request("align", head.id, keep=keep, mark=place, run_notes=before.notes))
-    run.commit(replace(run.cursor, context=before.context))
+    after = replace(run.cursor, context=before.context)
+    with run.working():
+        if keep and after.files and not (before.acting or before.notes.get("busy")):
+            # What has changed in a shared mount since the run last looked is someone else's.
+            theirs = run.environment.files.goal(after.files, files, keep, ()).snapshot.save(run.store.objects)
+            after.foreign = [*after.foreign, [files, theirs]]
+        run.commit(after)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.lock import Busy, WorkspaceLock
-from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._sandbox.remote.remote import Remote
+from agentrewind._sandbox.sandbox import Sandbox, SandboxGone
 from agentrewind._store import records
 from agentrewind._store.records import RunRow
 from agentrewind._store.store import Store
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from agentrewind._config import ConfigSource, RewindConfig
 
 type PathName = str | os.PathLike[str]
-type Workspace = PathName | Container
+type Workspace = PathName | Container | Remote
 
 _NAME_LIMIT = 200
 
@@ -39,6 +40,10 @@ def real_path(path: PathName) -> str:
 
 
 def reach(workspace: Workspace) -> Sandbox:
+    if isinstance(workspace, Remote):
+        from agentrewind._sandbox.remote.sandbox import RemoteSandbox
+
+        return RemoteSandbox(workspace)
     if not isinstance(workspace, Container):
         return Sandbox(real_path(workspace))
     from agentrewind._sandbox.docker.sandbox import ContainerSandbox
@@ -49,6 +54,8 @@ def reach(workspace: Workspace) -> Sandbox:
 def workspace_of(run: RunRow) -> Workspace:
     if not (saved := run.settings.get("container")):
         return run.workspace
+    if saved.get("remote"):
+        raise SandboxGone(f"The run {run.name} is in a sandbox that only {run.settings['harness']} can reach.")
     return Container(saved["id"], saved["paths"], workdir=saved["workdir"], protect=saved["protect"])
 
 

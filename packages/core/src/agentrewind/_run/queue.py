@@ -1,4 +1,4 @@
-"""Rewinds that a person asks of a run that another process has live."""
+"""Rewinds that a person asks of a run that another process has live, or whose sandbox has gone."""
 
 import uuid
 

@@ -35,6 +35,12 @@ sys.modules["{guest.__name__}.server"].Server().serve(borrowed)
 """  # noqa: E501
 """The program to start the other process with. Any Python can read its first lines."""
 
+LIST_PYTHONS = """IFS=:; for d in $PATH /usr/local/bin /usr/bin /opt/*/bin /opt/*/envs/*/bin /root/*conda*/bin \
+/root/.pyenv/versions/*/bin /root/.local/share/uv/python/*/bin; do
+for p in "$d"/python3 "$d"/python "$d"/python3.? "$d"/python3.??; do [ -x "$p" ] && echo "$p"; done; done
+echo /usr/libexec/platform-python"""
+"""A script for sh that prints the interpreters to try."""
+
 
 class Pipe(Protocol):
     def send(self, data: bytes) -> None: ...

@@ -1,7 +1,7 @@
 """Where the environment lives, and how to reach it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agentrewind._errors import RewindError
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 class SandboxLost(RewindError):
     """The connection ended, and with it everything that was loaded. Loading again reconnects."""
+
+
+class SandboxGone(RewindError):
+    """A run can go on only in a fresh one."""
 
 
 class Sandbox:
@@ -34,6 +38,8 @@ class Sandbox:
         """Differs whenever earlier stats and process ids have lost their meaning."""
         self.image: Image | None = None
         self.is_local = True
+        self.variables: Mapping[str, str] = {}
+        """What the harness sets for the agent's commands, which checks and services need too."""
 
     def load[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
         """Make an instance of a class from `guest` in the sandbox, with the agent's user and environment.
@@ -57,7 +63,7 @@ class Sandbox:
 
     def label(self, path: bytes) -> str:
         """A path of the tree as the agent would write it."""
-        return shown(path)
+        return shown(path if self.is_local else (b"/" + path).removeprefix(os.fsencode(self.directory) + b"/"))
 
     def close(self) -> None:
         pass

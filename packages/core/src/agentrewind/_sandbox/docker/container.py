@@ -26,15 +26,15 @@ class Container:
         if not (isinstance(name_or_id, str) and name_or_id.strip()):
             raise RewindError(f"{clip(repr(name_or_id), 80)} is not a container's name or id.")
         self.name_or_id = name_or_id.strip()
-        self.paths = _absolute(paths, "paths")
-        self.workdir = None if workdir is None else _absolute(workdir, "workdir")[0]
-        self.protect = _absolute(protect, "protect")
+        self.paths = absolute(paths, "paths")
+        self.workdir = None if workdir is None else absolute(workdir, "workdir")[0]
+        self.protect = absolute(protect, "protect")
 
     def __repr__(self) -> str:
         return f"Container({self.name_or_id!r}, paths={self.paths!r})"
 
 
-def _absolute(paths: Iterable[str], what: str) -> list[str]:
+def absolute(paths: Iterable[str], what: str) -> list[str]:
     items = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     for path in items:
         if not path.startswith("/") or "\0" in path:

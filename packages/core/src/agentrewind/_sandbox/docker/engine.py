@@ -9,6 +9,7 @@ import requests
 from docker.errors import APIError, DockerException, NotFound
 
 from agentrewind._errors import RewindError
+from agentrewind._sandbox.sandbox import SandboxGone
 from agentrewind._text import clip
 
 type Client = Any
@@ -28,7 +29,7 @@ def inspect_running(client: Client, name: str) -> dict[str, Any]:
         try:
             found: dict[str, Any] = client.inspect_container(name)
         except NotFound:
-            raise RewindError(
+            raise SandboxGone(
                 f"There is no container {clip(name, 80)}. If it has gone, start another from the same image, "
                 "and use `agentrewind move`."
             ) from None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 
 from agentrewind._errors import RewindError
-from agentrewind._sandbox.channel import BOOTSTRAP, READY, Channel
+from agentrewind._sandbox.channel import BOOTSTRAP, LIST_PYTHONS, READY, Channel
 from agentrewind._sandbox.docker.engine import Client, explained
 from agentrewind._sandbox.docker.image import scratch_container
 from agentrewind._sandbox.guest.system import System
@@ -15,10 +15,6 @@ from agentrewind._text import clip
 
 _FRAME = struct.Struct(">BxxxL")
 _STDOUT = 1
-_SEARCH = """IFS=:; for d in $PATH /usr/local/bin /usr/bin /opt/*/bin /opt/*/envs/*/bin /root/*conda*/bin \
-/root/.pyenv/versions/*/bin /root/.local/share/uv/python/*/bin; do
-for p in "$d"/python3 "$d"/python "$d"/python3.? "$d"/python3.??; do [ -x "$p" ] && echo "$p"; done; done
-echo /usr/libexec/platform-python"""
 
 
 class _Exec:
@@ -92,7 +88,7 @@ class Helper:
 
     def _candidates(self, container: str) -> Iterator[str]:
         yield self._python
-        with closing(_Exec(self._client, container, ["sh", "-c", _SEARCH], user="0")) as search:
+        with closing(_Exec(self._client, container, ["sh", "-c", LIST_PYTHONS], user="0")) as search:
             found = search.all_output().decode(errors="replace").splitlines()
         yield from dict.fromkeys(["/usr/bin/python3", *(line for line in found if line.startswith("/"))])
 

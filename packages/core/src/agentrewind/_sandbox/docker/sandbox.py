@@ -52,9 +52,6 @@ class ContainerSandbox(Sandbox):
     def uncovered(self) -> list[str]:
         return [f"{shown(mount)} (a mount that is not in `paths`)" for mount in self._coverage.uncovered_mounts()]
 
-    def label(self, path: bytes) -> str:
-        return shown((b"/" + path).removeprefix(os.fsencode(self.directory) + b"/"))
-
     def close(self) -> None:
         while self._channels:
             self._channels.popitem()[1].close()

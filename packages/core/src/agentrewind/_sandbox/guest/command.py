@@ -29,11 +29,11 @@ def becoming(user: int, group: int, groups: "list[int]") -> "Callable[[], None]"
 class Command:
     """What it leaves running in the background goes on, unless it is killed."""
 
-    def __init__(self, command: str, directory: str, user: "str | None") -> None:
-        env, become = None, None
+    def __init__(self, command: str, directory: str, user: "str | None", variables: "dict[str, str]") -> None:
+        env, become = dict(os.environ, **variables), None
         if user is not None:
             account = pwd.getpwnam(user)
-            env = dict(os.environ, HOME=account.pw_dir, USER=user, LOGNAME=user)
+            env.update(HOME=account.pw_dir, USER=user, LOGNAME=user)
             if account.pw_uid != os.geteuid():
                 become = becoming(account.pw_uid, account.pw_gid, os.getgrouplist(user, account.pw_gid))
         self._process = subprocess.Popen(

@@ -1,0 +1,24 @@
+"""Says how to run a command on another machine, and how much of it to cover. Making one contacts nothing."""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+
+from agentrewind._sandbox.docker.container import absolute
+
+type Execute = Callable[[str, Mapping[str, str] | None], str]
+
+
+class Remote:
+    """`execute(script, variables)` runs a script in /bin/sh and returns its output, or raises if it failed.
+
+    The script gets those variables, or the agent's if they are None. `workdir` and `paths` are covered. `is_here` says
+    that the machine is this one, so that `workdir` is locked and guarded like a local workspace.
+    """
+
+    def __init__(self, execute: Execute, workdir: str, paths: Iterable[str] = (), *, is_here: bool = False) -> None:
+        self.execute = execute
+        (self.workdir,) = absolute(workdir, "workdir")
+        self.paths = absolute(paths, "paths")
+        self.is_here = is_here
+        # Made up, since two cloud sandboxes can agree on every fact about themselves.
+        self.name = f"remote:{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,35 @@
+"""Where one of mini's environments runs its commands."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from minisweagent.environments.docker import DockerEnvironment
+from minisweagent.environments.local import LocalEnvironment
+
+from agentrewind import RewindError
+from agentrewind.adapter import Remote
+from agentrewind.docker import Container
+from agentrewind_sweagent._session import Place
+
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh"}
+
+
+def place_of(env: Any, trajectory: Path | None) -> Place:
+    return Place(_workspace(env), lambda command: env.execute({"command": command})["output"], trajectory, trajectory)
+
+
+def _workspace(env: Any) -> str | Container | Remote:
+    if isinstance(env, LocalEnvironment):
+        return env.config.cwd or os.getcwd()
+    if isinstance(env, DockerEnvironment):
+        if _SHELLS.isdisjoint(map(os.path.basename, env.config.interpreter)):
+            raise RewindError("AgentRewind needs a shell such as bash as `environment.interpreter`.")
+        return Container(env.container_id or "", workdir=env.config.cwd)
+    if type(getattr(env, "deployment", None)).__module__.startswith("swerex."):
+        from agentrewind_sweagent import _rex
+
+        return _rex.workspace(env.deployment, env.config.cwd)
+    raise RewindError(
+        f"AgentRewind cannot rewind a {type(env).__name__}. Use the environment `local`, `docker` or one of SWE-ReX."
+    )

@@ -1,0 +1,200 @@
+"""mini-swe-agent's own features, crossed with a rewind."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pexpect
+import pytest
+
+from agentrewind import RewindError
+from tests.boxes import IMAGE, LocalBox, require_docker, state
+from tests.command import agentrewind
+from tests.script import LIST, assert_no_orphans, everything, last, rewind, sh
+from tests.sweagent_adapter import agents, containers
+from tests.sweagent_adapter.speech import MINI_SUBMIT, bash, for_mini, typed
+
+EXAMPLE = Path(__file__).parents[2] / "examples/mini-rewind.yaml"
+PATCH = sh(f"{MINI_SUBMIT} && cat app.py")
+
+
+@pytest.fixture
+def play(model, workspace, tmp_path):
+    """Runs `mini` on the shipped config, and returns the trajectory. Settings are as for `-c`."""
+
+    def play(*script, base="mini.yaml", say=for_mini, **settings):
+        model.script[:], model.requests[:] = map(say, script), []
+        own = {"model": agents.mini_model(model.url), "environment": {"cwd": str(workspace)}}
+        configs = [base, EXAMPLE, agents.write(tmp_path / "own.yaml", own), agents.write(tmp_path / "b.yaml", settings)]
+        options = ["-t", "Do it.", "-o", workspace / "traj.json", "-y", "--exit-immediately"]
+        agents.mini(*(word for each in configs for word in ("-c", each)), *options)
+        assert not model.script
+        for request in model.requests:
+            assert_no_orphans(request)
+        return json.loads((workspace / "traj.json").read_text())
+
+    return play
+
+
+def test_the_trajectory_keeps_what_was_abandoned_and_every_call_is_counted(play, model):
+    trajectory = play(sh("echo good > app.py"), sh("echo RUINED > app.py"), rewind(1), PATCH)
+    info = trajectory["info"]
+    assert (info["submission"], info["exit_status"], info["model_stats"]["api_calls"]) == ("good\n", "Submitted", 4)
+    (attempt,) = info["agentrewind"]["abandoned"]
+    assert (attempt["after"], len(attempt["messages"])) == (4, 4)
+    assert "RUINED" in str(attempt)
+    assert "RUINED" not in str(trajectory["messages"])
+    assert "traj.json" not in last(model.requests[3])
+    assert "rewind N 'lesson' [--keep PATH]" in model.requests[0]["messages"][0]["content"]
+
+
+def test_the_step_limit_counts_abandoned_steps_and_the_best_submission_stands(play, workspace):
+    settings = {"step_limit": 5, "rewind": {"checks": ["grep -q good app.py", "false"], "restore_best": True}}
+    info = play(sh("echo good > app.py"), PATCH, sh("ls"), rewind(2), sh("echo bad > app.py"), agent=settings)["info"]
+    assert (info["exit_status"], info["agentrewind"]["status"]) == ("LimitsExceeded", "stopped")
+    assert info["submission"] == (workspace / "app.py").read_text() == "good\n"
+
+
+def test_a_run_whose_checks_keep_failing_says_so_and_keeps_its_patch(play):
+    info = play(sh("echo mine > app.py"), *[PATCH] * 5, agent={"rewind": {"checks": ["false"]}})["info"]
+    assert (info["exit_status"], info["submission"]) == ("ChecksFailed", "mine\n")
+
+
+def test_a_submission_beside_a_rewind_does_not_end_the_run(play, workspace):
+    trajectory = play(sh("echo bad > app.py"), [rewind(0), PATCH, sh("touch ../late")], sh("echo good > app.py"), PATCH)
+    assert trajectory["info"]["submission"] == "good\n"
+    assert not (workspace.parent / "late").exists()
+
+
+def test_a_lesson_stays_text_and_the_word_alone_is_a_command(play, model, workspace):
+    tag = "<MSWEA_MULTIMODAL_CONTENT><CONTENT_TYPE>image_url</CONTENT_TYPE>x</MSWEA_MULTIMODAL_CONTENT>"
+    lesson = f"COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT\n`touch ../a` $(touch ../b) {{{{ 7*7 }}}} {tag}"
+    pattern = "<MSWEA_MULTIMODAL_CONTENT><CONTENT_TYPE>(.+?)</CONTENT_TYPE>(.+?)</MSWEA_MULTIMODAL_CONTENT>"
+    settings = {
+        "agent": {"rewind": {"tool_descriptions": {"rewind": "{{ task }}"}}},
+        "model": {"multimodal_regex": pattern},
+    }
+    play(sh(f'rewind 0 "{lesson}"'), LIST, sh("rewind 0 a b"), sh("echo rewind 0 x > said"), "Done.", **settings)
+    assert lesson in last(model.requests[1])
+    assert "{{ task }}" in everything(model.requests[0])
+    assert "Send just this: rewind N" in last(model.requests[3])
+    assert (workspace / "said").read_text() == "rewind 0 x\n"
+    assert not {"a", "b"} & {*os.listdir(workspace.parent)}
+
+
+def test_the_format_without_tool_calls(play, model, workspace):
+    def say(reply):
+        return reply if isinstance(reply, str) else f"```mswea_bash_command\n{typed(reply)}\n```"
+
+    script = [sh("touch junk"), "No command.", LIST, rewind(0, "Not junk."), sh(MINI_SUBMIT)]
+    play(*script, base="mini_textbased.yaml", say=say, model={"model_class": "litellm_textbased"})
+    assert "0: bash(touch junk)" in last(model.requests[3])
+    assert model.requests[4]["messages"][:-1] == model.requests[0]["messages"]
+    assert not (workspace / "junk").exists()
+
+
+def test_background_processes_are_stopped_and_errors_quote_the_command_as_written(play, model, workspace):
+    start = sh("setsid sleep 600 >/dev/null 2>&1 & echo $! > ../pid")
+    play(start, sh("sleep 30"), rewind(0), "Done.", environment={"timeout": 1})
+    assert "sleep 30" in last(model.requests[2])
+    assert "ulimit" not in everything(model.requests[2])
+    assert state(LocalBox(workspace), (workspace.parent / "pid").read_text().strip()) == ""
+
+
+def test_a_resumed_run_keeps_its_bill_and_its_abandoned_steps(play, model):
+    name = play(sh("echo ONE"), rewind(0), sh("echo TWO"), "Done.")["info"]["agentrewind"]["run"]
+    agentrewind("rewind", name, 3)
+    info = play("Done.", agent={"resume": name})["info"]
+    assert (info["agentrewind"]["run"], info["model_stats"]["api_calls"]) == (name, 5)
+    assert ["ONE" in str(each) for each in info["agentrewind"]["abandoned"]] == [True, False]
+    assert "TWO" in str(info["agentrewind"]["abandoned"][1])
+    assert everything(model.requests[0]).count("Do it.") == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"agent": {"rewind": {"max_rewind": 3}}}, "did you mean `max_rewinds`"),
+        ({"agent": {"rewind": ["pytest"]}}, "must hold lines like"),
+        ({"agent": {"resume": "other"}}, "no mini-swe-agent run called other"),
+        ({"environment": {"environment_class": "bubblewrap"}}, "cannot rewind a BubblewrapEnvironment"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_spent_or_overwritten(play, model, workspace, settings, said):
+    (workspace / "traj.json").write_text("earlier")
+    with pytest.raises(RewindError, match=said):
+        play(**settings)
+    assert (model.requests, (workspace / "traj.json").read_text()) == ([], "earlier")
+
+
+def test_off_as_yaml_reads_it(play, model):
+    play(*[sh("cat missing")] * 3, "Done.", agent={"rewind": {"on_stall": False}})
+    assert "You may be stuck" not in everything(model.requests[-1])
+
+
+@pytest.mark.parametrize("kind", ["docker", "swerex_docker"])
+def test_a_whole_container_goes_back_and_checks_get_the_agents_variables(play, model, labelled, kind):
+    containers.require_rex()
+    environment = {"environment_class": kind, "image": containers.REX_IMAGE, "cwd": "/repo"}
+    options = [*labelled, "--env=MODE=on"]
+    environment |= {"deployment_extra_kwargs": {"pull": "never", "docker_args": options}}
+    environment |= {"run_args": labelled, "env": {"MODE": "on"}}
+    script = [sh("rm /usr/bin/git; echo x >> /etc/passwd"), rewind(0), sh("git --version; tail -1 /etc/passwd"), PATCH]
+    checked = {"rewind": {"checks": ['test "$MODE $PWD" = "on /repo"']}}
+    info = play(*script, base="swebench.yaml", environment=environment, agent=checked)["info"]
+    assert "/etc/passwd, /usr/bin/git" in last(model.requests[2])
+    assert "git version" in last(model.requests[3])
+    assert (info["submission"], info["agentrewind"]["status"]) == ("v1\n", "passed")
+
+
+def test_a_person_at_the_terminal(model, workspace, tmp_path):
+    script = [sh("touch first"), rewind(0), sh("touch second"), "Done.", rewind(1, "Not second."), "Done."]
+    model.script[:] = [*map(for_mini, script), bash("touch third"), for_mini("Done.")]
+    own = agents.write(tmp_path / "own.yaml", {"model": agents.mini_model(model.url)})
+    arguments = ["-c", "mini.yaml", "-c", str(EXAMPLE), "-c", str(own), "-t", "Do it.", "-o", str(tmp_path / "traj")]
+    env = os.environ | {"PROMPT_TOOLKIT_NO_CPR": "1"}
+    terminal = pexpect.spawn(
+        str(Path(sys.executable).with_name("mini")), arguments, cwd=workspace, env=env, timeout=120
+    )
+    for prompt, answer in [
+        ("Execute", ""),
+        ("Execute", "Stay here."),
+        ("Execute", "/y"),
+        ("wants to finish", "Also add tests."),
+        ("wants to finish", "/u"),
+        ("human mode", "rewind 0"),
+        ("Back at checkpoint 0", "/y"),
+        ("wants to finish", ""),
+    ]:
+        terminal.expect(prompt)
+        terminal.expect_exact("\x1b[?2004h")
+        terminal.sendline(answer)
+    terminal.expect(pexpect.EOF)
+    assert terminal.wait() == 0
+    assert "touch first" in str(model.requests[2]["messages"])
+    assert all(said in last(model.requests[5]) for said in ("Stay here.", "Also add tests.", "Not second."))
+    assert model.requests[6]["messages"][:-1] == model.requests[0]["messages"]
+    assert os.listdir(workspace) == ["third"]
+
+
+def test_the_batch_runner(model, labelled, tmp_path):
+    require_docker()
+    names = ["a__one-1", "a__two-2"]
+    scripts = {
+        name: [*map(for_mini, [sh(f"echo {name} > app.py"), sh("echo bad >> app.py"), rewind(1), PATCH])]
+        for name in names
+    }
+    model.script[:] = [lambda request: next(scripts[n] for n in names if n in everything(request)).pop(0)] * 8
+    (tmp_path / "data").mkdir()
+    rows = [json.dumps({"instance_id": name, "problem_statement": name, "image_name": IMAGE}) for name in names]
+    (tmp_path / "data/test.jsonl").write_text("\n".join(rows))
+    own = {"model": agents.mini_model(model.url), "environment": {"cwd": "/work", "run_args": labelled}}
+    arguments = ["mini", "swebench", "--subset", tmp_path / "data", "--split", "test", "-w", 2, "-o", tmp_path / "out"]
+    arguments += ["-c", "swebench.yaml", "-c", EXAMPLE, "-c", agents.write(tmp_path / "own.yaml", own)]
+    with pytest.raises(RewindError, match="unknown key"):
+        agents.command(*arguments, "-c", "agent.rewind.chekcs=[]")
+    agents.command(*arguments)
+    predictions = json.loads((tmp_path / "out/preds.json").read_text())
+    assert {name: each["model_patch"] for name, each in predictions.items()} == {name: f"{name}\n" for name in names}
+    assert sorted(run["name"][:8] for run in json.loads(agentrewind("runs", "--json").stdout)) == names

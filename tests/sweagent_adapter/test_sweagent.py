@@ -1,0 +1,358 @@
+"""SWE-agent's own features, crossed with a rewind. These need SWE-agent, installed from its repository."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from agentrewind import RewindError, plugins
+from tests.boxes import docker
+from tests.command import agentrewind
+from tests.script import LIST, Call, assert_no_orphans, everything, last, meanwhile, rewind, sh
+from tests.sweagent_adapter import agents, containers
+from tests.sweagent_adapter.speech import for_sweagent, for_thought_action
+
+sweagent = pytest.importorskip("sweagent", reason="SWE-agent is not published. Install it from its repository.")
+
+EXAMPLE = Path(__file__).parents[2] / "examples/sweagent-rewind.yaml"
+REPO = {"type": "preexisting", "repo_name": "repo"}
+GOOD, BAD = sh("echo good > app.py"), sh("echo RUINED > app.py; touch junk")
+
+
+def bundles(*names):
+    return [{"path": str(sweagent.TOOLS_DIR / name)} for name in names]
+
+
+def plain(url, *names, **more):
+    templates = {"system_template": "Work.", "instance_template": "{{problem_statement}}"}
+    return {
+        "model": agents.sweagent_model(url),
+        "templates": templates,
+        "tools": {"bundles": bundles(*names or ["submit"])},
+    } | more
+
+
+def is_good(patch):
+    return "+good" in patch and "RUINED" not in patch and "junk" not in patch
+
+
+class Job:
+    def __init__(self, model, directory):
+        self.model, self.directory = model, directory
+        self.trajectory = directory / "out/task/task.traj"
+        # With no index, the editor's optional packages fail to install at once.
+        deployment = agents.deployment(directory, "--env=PIP_NO_INDEX=1")
+        self.config = {
+            "agent": plain(model.url),
+            "env": {"deployment": deployment, "repo": REPO},
+            "problem_statement": {"type": "text", "text": "Do it.", "id": "task"},
+        }
+
+    def arguments(self, *base):
+        configs = [*base, agents.write(self.directory / "own.yaml", self.config)]
+        return [*(f"--config={each}" for each in configs), f"--output_dir={self.directory}/out"]
+
+    def play(self, *script, base=(EXAMPLE,), flags=(), say=for_sweagent):
+        self.model.script[:], self.model.requests[:] = map(say, script), []
+        agents.command("sweagent", "run", *self.arguments(*base), *flags)
+        assert not self.model.script
+        for request in self.model.requests:
+            assert_no_orphans(request)
+        return self.model.requests
+
+    @property
+    def saved(self):
+        return json.loads(self.trajectory.read_text())
+
+    @property
+    def patch(self):
+        patch = json.loads(self.trajectory.with_suffix(".pred").read_text())["model_patch"]
+        assert patch == self.saved["info"]["submission"]
+        return patch
+
+
+@pytest.fixture
+def job(model, labelled, tmp_path):
+    containers.require_rex()
+    return Job(model, tmp_path)
+
+
+def texts(request):
+    return [(message["role"], everything({"messages": [message]})) for message in request["messages"]]
+
+
+@pytest.mark.parametrize("runtime", ["docker", "remote"])
+def test_the_default_config_with_its_editor_cache_marks_and_review(job, request, runtime):
+    job.config["agent"] = {"model": agents.sweagent_model(job.model.url)}
+    if runtime == "remote":
+        job.config["env"]["deployment"] = {"type": "remote", **request.getfixturevalue("server").address}
+        job.config["agent"]["tools"] = {"env_variables": {"PIP_NO_INDEX": "1"}}
+    edit = Call(
+        "str_replace_editor", {"command": "str_replace", "path": "/repo/app.py", "old_str": "v1", "new_str": "good"}
+    )
+    ruin = sh("echo RUINED > app.py; touch junk /etc/junk; export MODE=bad; cd /; sleep 600 &")
+    probe = sh("echo $MODE $PWD $(pgrep -c sleep) $(ls /etc/junk 2>/dev/null)")
+    script = [edit, sh("export MODE=good"), ruin, "Done.", LIST, rewind(2), probe, "Done.", "Done."]
+    requests = job.play(*script, base=[sweagent.CONFIG_DIR / "default.yaml", EXAMPLE])
+    assert texts(requests[6])[:-1] == texts(requests[2])
+    assert last(requests[7]).split()[1:] == ["good", "/repo", "0", *["/etc/junk"][: runtime == "remote"]]
+    # The review was used up in the abandoned attempt, and is owed again.
+    assert "Thank you for your work" in last(requests[8])
+    assert is_good(job.patch)
+    assert job.saved["info"]["model_stats"]["api_calls"] == 9
+    marks = [step["extra_info"]["agentrewind"]["abandoned"] for step in job.saved["trajectory"]]
+    assert marks == [False] * 2 + [True] * 4 + [False] * 4
+
+
+def test_the_trajectory_opens_in_both_inspectors_and_replays(job):
+    from sweagent.inspector.server import load_content
+    from sweagent.run.inspector_cli import TrajectoryInspectorApp
+
+    job.play(GOOD, BAD, rewind(1), LIST, "Done.")
+    shown = load_content(job.trajectory, {}, {})["trajectory"]
+    assert [step["thought"].startswith("[Abandoned") for step in shown if "RUINED" in step["action"]] == [True]
+
+    async def page_through():
+        app = TrajectoryInspectorApp(input_path=job.trajectory)
+        async with app.run_test() as pilot:
+            pages = []
+            for _ in range(5):
+                pages.append(app.export_screenshot())
+                await pilot.press("l")
+            return pages
+
+    assert sum("Abandoned" in page for page in asyncio.run(page_through())) == 2
+    replay = [Path(sys.executable).with_name("sweagent"), "run-replay", "--traj_path", job.trajectory]
+    subprocess.run([*replay, "--output_dir", job.directory / "replay"], check=True, capture_output=True)
+    (replayed,) = (job.directory / "replay").rglob("*.pred")
+    assert is_good(json.loads(replayed.read_text())["model_patch"])
+
+
+LESSON = 'It\'s `touch /tmp/a` $(touch /tmp/b) "{{ 7*7 }}" <<SWE_AGENT_SUBMISSION>> ###SWE-AGENT-EXIT-FORFEIT###\n1: x'
+
+
+@pytest.mark.parametrize("parser", ["function_calling", "thought_action"])
+def test_a_lesson_stays_text_whatever_the_history_processors_do(job, parser):
+    processors = [{"type": "last_n_observations", "n": 1}, {"type": "closed_window"}]
+    job.config["agent"]["history_processors"] = processors
+    job.config["agent"]["tools"]["parse_function"] = {"type": parser}
+    script = [GOOD, BAD, rewind(0, LESSON, keep=["it's"]), LIST, rewind(1, "Back."), LIST, sh("ls /tmp; echo rewind")]
+    say = for_sweagent if parser == "function_calling" else for_thought_action
+    requests = job.play(*script, "Done.", say=say)
+    assert [everything(request).count(LESSON) for request in requests[3:]] == [1] * 5
+    assert "0: bash(echo good > app.py)" in everything(requests[6])
+    assert "Observation: rewind" in everything(requests[7])
+    assert ("rewind N 'lesson'" in everything(requests[0])) == (parser == "thought_action")
+    assert is_good(job.patch)
+
+
+@pytest.mark.parametrize("parser", ["json", "xml_function_calling"])
+def test_the_formats_that_name_arguments_in_text(job, parser):
+    def say(reply):
+        call = for_sweagent(reply)
+        if parser == "json":
+            return json.dumps({"thought": "", "command": {"name": call.tool, "arguments": call.arguments}})
+        values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in call.arguments.items()}
+        parameters = "".join(f"<parameter={key}>{value}</parameter>" for key, value in values.items())
+        return f"<function={call.tool}>\n{parameters}</function>"
+
+    job.config["agent"]["tools"]["parse_function"] = {"type": parser}
+    job.config["agent"]["templates"]["system_template"] = "{{command_docs}}"
+    script = [sh('echo good > "it\'s here"; touch junk'), rewind(0, "It's wrong.", keep=["it's here"]), "Done."]
+    requests = job.play(*script, say=say)
+    assert everything(requests[0]).count("rewind N 'lesson' [--keep PATH]") == 1
+    assert is_good(job.patch)
+
+
+def test_flags_override_the_section_and_checks_get_the_agents_variables(job):
+    job.config["env"]["post_startup_commands"] = ["export MODE=on"]
+    job.config["rewind"] = {"on_stall": False, "checks": ['test "$MODE" = on && grep -q good app.py']}
+    requests = job.play(BAD, "Done.", rewind(0), GOOD, rewind(0, "B"), "Done.", flags=["--rewind.max_rewinds=1"])
+    assert "The task is not finished" in last(requests[2])
+    assert "No rewinds are left" in last(requests[5])
+    assert (job.saved["info"]["exit_status"], job.saved["info"]["agentrewind"]["status"]) == ("submitted", "passed")
+    assert is_good(job.patch)
+
+
+def test_without_the_section_it_is_stock(job, store):
+    requests = job.play(GOOD, "Done.", base=())
+    assert [tool["function"]["name"] for tool in requests[0]["tools"]] == ["bash", "submit"]
+    assert "agentrewind" not in job.saved["info"]
+    assert not store.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"rewind": {"max_rewind": 3}}, "did you mean `max_rewinds`"),
+        ({"rewind": ["pytest"]}, "must hold lines like"),
+        ({"resume": "other"}, "no run called other"),
+    ],
+)
+def test_a_mistake_is_named_before_a_container_starts(job, change, said):
+    job.config |= change
+    with pytest.raises(RewindError, match=said):
+        job.play(base=())
+    assert not containers.started(job.directory)
+
+
+def test_the_call_limit_counts_abandoned_calls_and_the_best_patch_is_submitted(job):
+    job.config["agent"]["model"]["per_instance_call_limit"] = 5
+    job.config["rewind"] = {"checks": ["grep -q good app.py", "false"], "restore_best": True}
+    job.play(GOOD, "Done.", sh("ls"), rewind(2), BAD, sh("never run"))
+    assert job.saved["info"]["exit_status"] == "submitted (exit_cost)"
+    assert is_good(job.patch)
+    assert "good" in job.saved["info"]["edited_files30"]
+
+
+def test_a_dead_sandbox_does_not_submit_the_abandoned_diff(job):
+    job.config["agent"] = plain(job.model.url, "registry", "diff_state", "submit")
+
+    def cut_off():
+        docker("network", "disconnect", "bridge", *containers.started(job.directory))
+
+    # With its server out of reach, the stock command also fails as it shuts down.
+    with pytest.raises(OSError):
+        job.play(GOOD, BAD, rewind(1), meanwhile(cut_off, sh("ls")))
+    assert is_good(job.patch)
+
+
+class Faulty:
+    name = "faulty"
+
+    def __init__(self):
+        self.value, self.failing = 0, None
+
+    @plugins.hookimpl
+    def agentrewind_parts(self):
+        return [self]
+
+    def capture(self):
+        if self.failing == "capture":
+            raise OSError("stuck")
+        return self.value
+
+    def check(self, state):
+        pass
+
+    def restore(self, state):
+        self.value, self.failing = state - 1, None
+        raise OSError("stuck")
+
+    def fail(self, how):
+        self.value, self.failing = 1, how
+
+
+def test_a_failed_checkpoint_does_not_cost_the_patch(job, plug_in, caplog):
+    faulty = plug_in(Faulty())
+    job.play(meanwhile(lambda: faulty.fail("capture"), GOOD), "Done.")
+    assert "No checkpoint was saved" in caplog.text
+    assert is_good(job.patch)
+
+
+def retrying(url, attempts):
+    reviewer = {"system_template": "Score.", "instance_template": "{{submission}}", "n_sample": 1}
+    reviewer["traj_formatter"] = {"item_template": "{{observation}}"}
+    loop = {
+        "type": "score",
+        "accept_score": 9,
+        "max_attempts": attempts,
+        "cost_limit": 100,
+        "reviewer_config": reviewer,
+    }
+    return {"type": "retry", "agent_configs": [plain(url)], "retry_loop": loop | {"model": agents.sweagent_model(url)}}
+
+
+def score(number):
+    return lambda request: f"Score: {number}"
+
+
+def scoring(reply):
+    return reply if getattr(reply, "__qualname__", "").startswith("score") else for_sweagent(reply)
+
+
+def test_a_half_restored_tree_is_never_submitted(job, plug_in):
+    faulty = plug_in(Faulty())
+    with pytest.raises(RewindError, match="is unfinished"):
+        job.play(BAD, meanwhile(lambda: faulty.fail("restore"), rewind(0)))
+    assert (job.saved["info"]["exit_status"], job.saved["info"]["submission"]) == ("exit_rewind_unfinished", None)
+    assert not job.trajectory.with_suffix(".pred").exists()
+
+
+def test_each_attempt_of_a_retry_agent_is_a_run_and_a_half_restored_one_has_no_patch(job, plug_in):
+    faulty = plug_in(Faulty())
+    job.config["agent"] = retrying(job.model.url, 3)
+    first = [BAD, meanwhile(lambda: faulty.fail("restore"), rewind(0, "FIRST")), score(1)]
+    requests = job.play(*first, GOOD, BAD, rewind(1), "Done.", score(10), say=scoring)
+    attempts = [each["info"] for each in job.saved["attempts"]]
+    assert [each["exit_status"] for each in attempts] == ["exit_rewind_unfinished", "submitted"]
+    assert attempts[0]["submission"] is None
+    assert attempts[0]["agentrewind"]["run"] != attempts[1]["agentrewind"]["run"]
+    assert "FIRST" not in everything(requests[6])
+    assert is_good(job.patch)
+
+
+def test_a_timeout_leaves_the_shell_usable(job):
+    job.config["agent"]["tools"]["execution_timeout"] = 1
+    requests = job.play(sh("export A=1"), sh("export A=2; sleep 60"), LIST, rewind(1), sh("echo is $A"), "Done.")
+    assert "FAILED" in last(requests[3])
+    assert "is 1" in last(requests[5])
+
+
+def test_a_run_resumes_in_a_fresh_container_with_its_trajectory_and_its_bill(job):
+    job.play(sh("echo good > app.py; cd /etc"), sh("cd /repo"), BAD, "Done.")
+    name = job.saved["info"]["agentrewind"]["run"]
+    assert "when it is resumed" in agentrewind("rewind", name, 1, "--lesson", "Not that.").stdout
+    requests = job.play(sh("pwd"), "Done.", base=(), flags=["--resume", name])
+    assert "Not that." in last(requests[0])
+    assert "/etc" in last(requests[1])
+    assert is_good(job.patch)
+    assert job.saved["info"]["model_stats"]["api_calls"] == 6
+    marks = [step["extra_info"]["agentrewind"]["abandoned"] for step in job.saved["trajectory"]]
+    assert marks == [False] + [True] * 3 + [False] * 3
+
+
+def test_a_batch_with_several_workers(job):
+    names = ["one", "two", "three"]
+    scripts = {
+        name: [*map(for_sweagent, [sh(f"echo good {name} > app.py"), BAD, rewind(1), "Done."])] for name in names
+    }
+    job.model.script[:] = [lambda request: scripts[texts(request)[1][1]].pop(0)] * 12
+    rows = [
+        {"instance_id": n, "problem_statement": n, "image_name": containers.REX_IMAGE, "repo_name": "repo"}
+        for n in names
+    ]
+    source = {"type": "file", "path": str(agents.write(job.directory / "rows.json", rows))}
+    source["deployment"] = job.config["env"]["deployment"] | {"python_standalone_dir": ""}
+    job.config = {"agent": job.config["agent"], "instances": source}
+    agentrewind("sweagent", "run-batch", *job.arguments(EXAMPLE), "--num_workers", 3)
+    patches = {k: v["model_patch"] for k, v in json.loads((job.directory / "out/preds.json").read_text()).items()}
+    assert [is_good(patches[name]) and f"good {name}" in patches[name] for name in names] == [True] * 3
+
+
+def test_enable_and_disable(job):
+    """In an environment of its own, which sees the packages of this one."""
+    environment = job.directory / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    (site,) = environment.glob("lib/*/site-packages")
+    (site / "outer.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n")
+
+    def run(name, *arguments):
+        script = shutil.which(name, path=os.path.dirname(sys.executable))
+        return subprocess.run([environment / "bin/python", script, *arguments], capture_output=True, text=True)
+
+    job.model.script[:] = map(for_sweagent, [GOOD, BAD, rewind(1), "Done."])
+    assert run("agentrewind", "sweagent", "enable").returncode == 0
+    assert run("sweagent", "run", *job.arguments(EXAMPLE)).returncode == 0
+    assert is_good(job.patch)
+    refused = run("sweagent", "run", *job.arguments(EXAMPLE), "--rewind.max_rewinds=-1")
+    assert refused.stderr.startswith("agentrewind: In the `rewind` section, `max_rewinds`")
+    assert "stock again" in run("agentrewind", "sweagent", "disable").stdout
+    assert "Extra inputs are not permitted" in run("sweagent", "run", *job.arguments(EXAMPLE)).stdout
+    assert [path.name for path in site.iterdir()] == ["outer.pth"]
