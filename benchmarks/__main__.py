@@ -5,9 +5,11 @@ import os
 import shutil
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import container, footprint, langgraph_step, openhands_step, speed, trees
+from benchmarks import container, footprint, speed, trees
+from benchmarks.lanes import Added
 from benchmarks.speed import GIT, JOURNAL, SCAN, Times
 
 
@@ -56,15 +58,32 @@ def measure_footprint(real: Path, scratch: Path, targets: Targets) -> None:
         targets.at_most(f"`{statement}`", footprint.import_seconds(statement) * 1e3, 200, " ms")
 
 
+def report_step(what: str, measured: tuple[Added, Added], milliseconds: int, targets: Targets) -> None:
+    for when, added in zip(("early", "late"), measured, strict=True):
+        print(f"{what}, {when}: {added.engine * 1e3:.1f} ms in the engine, {added.adapter * 1e3:.1f} ms beyond it.")
+        targets.at_most(f"step beyond the engine, {what}, {when}", added.adapter * 1e3, milliseconds, " ms")
+
+
 def measure_adapters(real: Path, scratch: Path, targets: Targets) -> None:
+    # Here, because the environment that has SWE-agent need not have these harnesses.
+    from benchmarks import langgraph_step, mini_step, openhands_step
+
     start, end = langgraph_step.added_seconds(real, scratch / "case/langgraph")
     print(f"\nRewindMiddleware adds {start * 1e3:.0f} ms to an early step, {end * 1e3:.0f} ms to the last.")
-    print(f"\n| Added to an OpenHands step, of {openhands_step.STEPS} | engine | the rest |\n|---|---|---|")
     for method in ("run", "arun"):
         measured = openhands_step.added_seconds(real, scratch / f"case/openhands-{method}", method)
-        for when, added in zip(("early", "late"), measured, strict=True):
-            print(f"| {method}(), {when} | {added.engine * 1e3:.1f} ms | {added.adapter * 1e3:.1f} ms |")
-            targets.at_most(f"OpenHands step beyond the engine, {method}(), {when}", added.adapter * 1e3, 10, " ms")
+        report_step(f"OpenHands {method}()", measured, 10, targets)
+    report_step("mini-swe-agent", mini_step.added_seconds(real, scratch / "case/mini"), 10, targets)
+
+
+def measure_sweagent(scratch: Path, targets: Targets) -> None:
+    if not find_spec("sweagent"):
+        print("\nSWE-agent is not installed, so it is left out. See docs/performance.md.")
+        return
+    from benchmarks import sweagent_step
+
+    for runtime in ("docker", "remote"):
+        report_step(f"SWE-agent, {runtime}", sweagent_step.added_seconds(scratch, runtime), 150, targets)
 
 
 def measure_container(scratch: Path, targets: Targets) -> None:
@@ -86,7 +105,7 @@ def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) ->
     trees.build_real(real, os.path.abspath(shutil.which(uv) or uv))
     if "adapters" in parts:
         measure_adapters(real, scratch, targets)
-    if set(parts) <= {"adapters", "container"}:
+    if set(parts) <= {"adapters", "container", "sweagent"}:
         return
     if not shutil.which("restic"):
         print("restic is not installed, so it is left out.")
@@ -103,7 +122,7 @@ def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) ->
 
 
 def main() -> None:
-    everything = ["container", "tree", "footprint", "tenfold", "adapters"]
+    everything = ["container", "tree", "footprint", "tenfold", "adapters", "sweagent"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--uv", default="uv", help="the uv that builds the tree's venv")
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
@@ -111,7 +130,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="agentrewind-bench-") as directory:
         if "container" in options.only:
             measure_container(Path(directory), targets)
-        if options.only != ["container"]:
+        if "sweagent" in options.only:
+            measure_sweagent(Path(directory), targets)
+        if {*options.only} - {"container", "sweagent"}:
             measure_trees(Path(directory), options.uv, options.only, targets)
     sys.exit(0 if targets.report() else 1)
 

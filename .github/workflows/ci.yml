@@ -20,5 +20,5 @@ jobs:
       - run: make lint
       - run: make demo
       - run: sudo apt-get install -y debootstrap debian-archive-keyring tmux && sudo tests/sandbox/build-image
-      - run: make test
+      - run: tests/sweagent_adapter/build-image && make test
       - run: sudo tests/openhands_adapter/build-image && make test-web-app

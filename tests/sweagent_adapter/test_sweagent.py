@@ -213,6 +213,8 @@ def test_the_call_limit_counts_abandoned_calls_and_the_best_patch_is_submitted(j
 
 def test_a_dead_sandbox_does_not_submit_the_abandoned_diff(job):
     job.config["agent"] = plain(job.model.url, "registry", "diff_state", "submit")
+    # With a `repo`, SWE-agent fails as it reads the edited files, and submits nothing.
+    job.config["env"] |= {"repo": None, "post_startup_commands": ["cd /repo; export ROOT=/repo"]}
 
     def cut_off():
         docker("network", "disconnect", "bridge", *containers.started(job.directory))

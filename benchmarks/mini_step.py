@@ -1,0 +1,38 @@
+"""What the mini-swe-agent adapter adds to a step, with a model that takes no time."""
+
+import os
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+os.environ.update(MSWEA_SILENT_STARTUP="1")
+
+from minisweagent.agents.default import DefaultAgent
+from minisweagent.environments.local import LocalEnvironment
+from minisweagent.models.test_models import DeterministicModel, make_output
+
+from agentrewind_sweagent.mini import RewindAgent
+from benchmarks.lanes import Added, Lane, compare
+
+STEPS = 300
+
+
+def added_seconds(workspace: Path, scratch: Path) -> tuple[Added, Added]:
+    """Each step rewrites a file and prints it, which adds about 2 KB to the conversation."""
+    commands = [f"echo {f'line {number:04} ' * 60} | tee edited.txt" for number in range(STEPS)]
+    commands.append("rm edited.txt; echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+
+    def work(lane: Lane) -> None:
+        class Model(DeterministicModel):
+            def query(self, messages: list[dict[str, str]], **kwargs: Any) -> dict[str, Any]:
+                lane.tick()
+                return super().query(messages, **kwargs)
+
+        model = Model(outputs=[make_output("Next.", [{"command": command}]) for command in commands])
+        env = LocalEnvironment(cwd=str(workspace if lane.rewinds else scratch / "stock"))
+        build = RewindAgent if lane.rewinds else DefaultAgent
+        build(model, env, system_template="Work.", instance_template="{{task}}", cost_limit=0).run("Go.")
+
+    (scratch / "stock").mkdir(parents=True)
+    with patch.dict(os.environ, AGENTREWIND_STORE=str(scratch / "store")):
+        return compare(work)
