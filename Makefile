@@ -1,6 +1,6 @@
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
-GROUPS := --group dev --group openhands
+GROUPS := --group dev --group openhands --group sweagent
 WEB_APP := packages/openhands_adapter/web-app-constraints.txt
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate \

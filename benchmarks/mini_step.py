@@ -28,7 +28,8 @@ def added_seconds(workspace: Path, scratch: Path) -> tuple[Added, Added]:
                 lane.tick()
                 return super().query(messages, **kwargs)
 
-        model = Model(outputs=[make_output("Next.", [{"command": command}]) for command in commands])
+        outputs = [make_output("Next.", [{"command": command}]) for command in commands]
+        model = Model(outputs=outputs)  # type: ignore[no-untyped-call]
         env = LocalEnvironment(cwd=str(workspace if lane.rewinds else scratch / "stock"))
         build = RewindAgent if lane.rewinds else DefaultAgent
         build(model, env, system_template="Work.", instance_template="{{task}}", cost_limit=0).run("Go.")
