@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/agentrewind demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 # The OpenHands adapter on the SDK that the web app pins, with the web app installed.
 test-web-app: .venv-web-app/.installed

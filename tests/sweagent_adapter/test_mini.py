@@ -8,10 +8,10 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from agentrewind import RewindError
+from agentrewind import RewindError, plugins
 from tests.boxes import IMAGE, LocalBox, require_docker, state
 from tests.command import agentrewind
-from tests.script import LIST, assert_no_orphans, everything, last, rewind, sh
+from tests.script import LIST, assert_no_orphans, everything, last, meanwhile, rewind, sh
 from tests.sweagent_adapter import agents, containers
 from tests.sweagent_adapter.speech import MINI_SUBMIT, bash, for_mini, typed
 
@@ -23,11 +23,11 @@ PATCH = sh(f"{MINI_SUBMIT} && cat app.py")
 def play(model, workspace, tmp_path):
     """Runs `mini` on the shipped config, and returns the trajectory. Settings are as for `-c`."""
 
-    def play(*script, base="mini.yaml", say=for_mini, **settings):
+    def play(*script, base="mini.yaml", say=for_mini, task="Do it.", **settings):
         model.script[:], model.requests[:] = map(say, script), []
         own = {"model": agents.mini_model(model.url), "environment": {"cwd": str(workspace)}}
         configs = [base, EXAMPLE, agents.write(tmp_path / "own.yaml", own), agents.write(tmp_path / "b.yaml", settings)]
-        options = ["-t", "Do it.", "-o", workspace / "traj.json", "-y", "--exit-immediately"]
+        options = ["-t", task, "-o", workspace / "traj.json", "-y", "--exit-immediately"]
         agents.mini(*(word for each in configs for word in ("-c", each)), *options)
         assert not model.script
         for request in model.requests:
@@ -54,6 +54,38 @@ def test_the_step_limit_counts_abandoned_steps_and_the_best_submission_stands(pl
     info = play(sh("echo good > app.py"), PATCH, sh("ls"), rewind(2), sh("echo bad > app.py"), agent=settings)["info"]
     assert (info["exit_status"], info["agentrewind"]["status"]) == ("LimitsExceeded", "stopped")
     assert info["submission"] == (workspace / "app.py").read_text() == "good\n"
+
+
+def test_the_best_submission_stands_when_the_limit_comes_right_after_it(play):
+    settings = {"step_limit": 2, "rewind": {"checks": ["true", "false"], "restore_best": True}}
+    assert play(sh("echo good > app.py"), PATCH, agent=settings)["info"]["submission"] == "good\n"
+
+
+def test_a_task_that_is_given_again_after_the_end_is_a_new_message(play, model):
+    resume = {"resume": play("Done.")["info"]["agentrewind"]["run"]}
+    for task in ("Again.", "Do it.", "Again."):
+        play("Done.", agent=resume, task=task)
+    assert [everything(model.requests[0]).count(task) for task in ("Do it.", "Again.")] == [1, 2]
+
+
+def test_a_rewind_that_ctrl_c_cuts_short_happens_at_the_next_step(play, model, workspace, plug_in, monkeypatch):
+    class Interrupter:
+        name, armed = "interrupter", False
+
+        @plugins.hookimpl
+        def agentrewind_parts(self):
+            return [self]
+
+        def capture(self):
+            if vars(self).pop("armed", False):
+                raise KeyboardInterrupt
+
+    part = plug_in(Interrupter())
+    monkeypatch.setattr("minisweagent.agents.interactive.prompt_session.prompt", lambda _: "Careful.")
+    play(sh("touch junk"), meanwhile(lambda: setattr(part, "armed", True), rewind(0)), "Done.")
+    assert "Careful." in everything(model.requests[2])
+    assert "touch junk" not in str(model.requests[2]["messages"])
+    assert not (workspace / "junk").exists()
 
 
 def test_a_run_whose_checks_keep_failing_says_so_and_keeps_its_patch(play):
@@ -118,7 +150,7 @@ def test_a_resumed_run_keeps_its_bill_and_its_abandoned_steps(play, model):
         ({"agent": {"rewind": {"max_rewind": 3}}}, "did you mean `max_rewinds`"),
         ({"agent": {"rewind": ["pytest"]}}, "must hold lines like"),
         ({"agent": {"resume": "other"}}, "no mini-swe-agent run called other"),
-        ({"environment": {"environment_class": "bubblewrap"}}, "cannot rewind a BubblewrapEnvironment"),
+        ({"environment": {"environment_class": "bubblewrap"}}, "cannot rewind the environment BubblewrapEnvironment"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_spent_or_overwritten(play, model, workspace, settings, said):
@@ -126,6 +158,12 @@ def test_a_mistake_is_named_before_anything_is_spent_or_overwritten(play, model,
     with pytest.raises(RewindError, match=said):
         play(**settings)
     assert (model.requests, (workspace / "traj.json").read_text()) == ([], "earlier")
+
+
+def test_the_mini_command_ends_with_one_line(play, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["bin/mini"])
+    with pytest.raises(SystemExit, match=r"^agentrewind: In the `rewind` section"):
+        play(agent={"rewind": {"max_rewind": 3}})
 
 
 def test_off_as_yaml_reads_it(play, model):
@@ -146,6 +184,16 @@ def test_a_whole_container_goes_back_and_checks_get_the_agents_variables(play, m
     assert "/etc/passwd, /usr/bin/git" in last(model.requests[2])
     assert "git version" in last(model.requests[3])
     assert (info["submission"], info["agentrewind"]["status"]) == ("v1\n", "passed")
+
+
+def test_a_rewind_waits_for_the_resume_if_the_container_has_gone(play, labelled, tmp_path):
+    require_docker()
+    environment = {"environment_class": "docker", "image": IMAGE, "cwd": "/work", "run_args": labelled}
+    first = play(sh("echo good > app.py"), sh("echo bad > app.py"), "Done.", environment=environment)
+    name = first["info"]["agentrewind"]["run"]
+    containers.remove(tmp_path)
+    assert "when it is resumed" in agentrewind("rewind", name, 1).stdout
+    assert play(PATCH, environment=environment, agent={"resume": name})["info"]["submission"] == "good\n"
 
 
 def test_a_person_at_the_terminal(model, workspace, tmp_path):
@@ -194,6 +242,8 @@ def test_the_batch_runner(model, labelled, tmp_path):
     arguments += ["-c", "swebench.yaml", "-c", EXAMPLE, "-c", agents.write(tmp_path / "own.yaml", own)]
     with pytest.raises(RewindError, match="unknown key"):
         agents.command(*arguments, "-c", "agent.rewind.chekcs=[]")
+    with pytest.raises(RewindError, match="cannot rewind the environment singularity"):
+        agents.command(*arguments, "--environment-class", "singularity")
     agents.command(*arguments)
     predictions = json.loads((tmp_path / "out/preds.json").read_text())
     assert {name: each["model_patch"] for name, each in predictions.items()} == {name: f"{name}\n" for name in names}

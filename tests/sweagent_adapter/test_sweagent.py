@@ -211,6 +211,27 @@ def test_the_call_limit_counts_abandoned_calls_and_the_best_patch_is_submitted(j
     assert "good" in job.saved["info"]["edited_files30"]
 
 
+@pytest.mark.parametrize("restore_best", [True, False])
+def test_an_action_that_ends_the_run_with_an_error(job, restore_best):
+    job.config["agent"] = plain(job.model.url, "submit", "forfeit")
+    job.config["rewind"] = {"checks": ["grep -q good app.py", "test -e /done"], "restore_best": restore_best}
+    job.play(GOOD, "Done.", sh("echo RUINED >> app.py; exit_forfeit"))
+    assert is_good(job.patch) == restore_best
+    (request, _) = job.play(sh("touch /done"), "Done.", flags=["--resume", job.saved["info"]["agentrewind"]["run"]])
+    assert ("RUINED" in everything(request)) == ("RUINED" in job.patch) == (not restore_best)
+
+
+def test_the_store_can_be_named_in_an_env_file(job, monkeypatch, store):
+    monkeypatch.delenv("AGENTREWIND_STORE")
+    monkeypatch.setenv("XDG_DATA_HOME", str(job.directory / "data"))
+    (job.directory / "env").write_text(f"AGENTREWIND_STORE={store}\n")
+    job.config["env_var_path"] = str(job.directory / "env")
+    job.play(GOOD, "Done.")
+    del os.environ["AGENTREWIND_STORE"]
+    job.play("Done.", flags=["--resume", job.saved["info"]["agentrewind"]["run"]])
+    assert is_good(job.patch)
+
+
 def test_a_dead_sandbox_does_not_submit_the_abandoned_diff(job):
     job.config["agent"] = plain(job.model.url, "registry", "diff_state", "submit")
     # With a `repo`, SWE-agent fails as it reads the edited files, and submits nothing.
@@ -285,6 +306,7 @@ def test_a_half_restored_tree_is_never_submitted(job, plug_in):
         job.play(BAD, meanwhile(lambda: faulty.fail("restore"), rewind(0)))
     assert (job.saved["info"]["exit_status"], job.saved["info"]["submission"]) == ("exit_rewind_unfinished", None)
     assert not job.trajectory.with_suffix(".pred").exists()
+    assert not set(containers.started(job.directory)) & set(docker("ps", "--quiet").split())
 
 
 def test_each_attempt_of_a_retry_agent_is_a_run_and_a_half_restored_one_has_no_patch(job, plug_in):

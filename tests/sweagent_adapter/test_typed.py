@@ -18,6 +18,8 @@ from agentrewind_sweagent._typed import UNREADABLE, parse
         "list_checkpoints_v2",
         "cat <<EOF > notes\nrewind 3 'x'\nEOF",
         "# rewind 3 'x'\nls",
+        "printf 'a\nrewind 3 x; rewind 4'",
+        "cat > notes <<'EOF'\nIt's time; rewind 3 now\nEOF\nls",
         "",
         ["rewind", "3"],
     ],
@@ -41,6 +43,7 @@ def test_any_other_command_is_left_to_the_shell(command):
         ("rewind --keep a 3 x", "x", ["a"]),
         ("rewind 3 \\\n  x \\\n--keep a", "x", ["a"]),
         ("""rewind 3 x --keep '["a", "b"]'""", "x", ["a", "b"]),
+        ("cd /testbed\nrewind 3 x", "x", None),
         ("# Going back.\ncd /testbed && rewind 3 x", "x", None),
     ],
 )
@@ -65,6 +68,10 @@ def test_a_listing_as_models_type_it(rest):
         "rewind 3 x --keep a; rm -r b",
         "rewind 3 x --keep",
         "rewind 3 'x' --keep 'a' 'b'",
+        "cd src && rewind 3 x --keep a",
+        'ls; rewind 3 "Never `rm a`"',
+        'cd "my dir" && rewind 3 "Never `rm a`"',
+        'cat > a <<EOF\nx\nEOF\n# It\'s time.\nrewind 3 "Never `rm a`"',
         "list_checkpoints | tail",
     ],
 )

@@ -66,17 +66,29 @@ class Place:
     protected: Path | None
 
 
+@dataclass(frozen=True)
+class Task:
+    harness: str
+    label: str
+    """What the run's name starts with."""
+    text: str
+
+    @property
+    def digest(self) -> str:
+        return sha256(self.text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
 class Session:
-    def __init__(
-        self, agent: Agent, harness: str, label: str, place: Place, config: RewindConfig | None, resume: str | None
-    ) -> None:
+    def __init__(self, agent: Agent, task: Task, place: Place, config: RewindConfig | None, resume: str | None) -> None:
+        label, harness = task.label, task.harness
         self.name = resume or f"{re.sub(r'[^\w.-]+', '-', label, flags=re.ASCII)[:100]}-{uuid.uuid4().hex[:8]}"
         self.state: dict[str, Any] = {}
         """What goes back with the messages."""
         self.earlier: dict[str, Any] = {}
         """The trajectory of the run that is resumed, if it is still there."""
         self.verdict: Verdict | None = None
-        self._agent, self._resumes = agent, bool(resume)
+        self._agent, self._task, self._resumes = agent, task, bool(resume)
+        self._details: dict[str, Any] = {"first": task.digest, "turn": 0}
         self._known: dict[int, tuple[Entry, Message]] = {}
         self.config = self._reopen(harness, place, config) if resume else config or RewindConfig()
         self.recovery = Recovery(
@@ -85,7 +97,7 @@ class Session:
             harness=harness,
             config=self.config,
             protected=[place.protected] if place.protected else [],
-            details={"trajectory": place.trajectory and os.path.abspath(place.trajectory)},
+            details=self._details | {"trajectory": place.trajectory and os.path.abspath(place.trajectory)},
             variables=_variables(place.run_command) if self.config.checks or self.config.services else None,
         )
         if "litellm" in sys.modules:
@@ -98,17 +110,18 @@ class Session:
         verdict = self.verdict
         return {"run": self.name, "status": verdict and verdict.status, "message": verdict and verdict.message}
 
-    def begin(self, task: str) -> None:
+    def begin(self) -> None:
         """Call when the agent has its opening messages. In a resumed run, a task that is new is one more message."""
-        entries = self._agent.entries
+        entries, task = self._agent.entries, self._task
         if self._resumes:
             self.recovery.begin_from_store()
-            entries[:] = [self._agent.new_entry(task)] if task.strip() else []
+            entries[:] = [self._agent.new_entry(task.text)] if task.text.strip() else []
         else:
             self.recovery.begin(None, [])
+        # Repeating a command after a crash gives the same id, so that its task is not added twice.
+        id = task.digest if task.digest == self._details["first"] else f"{task.digest}-{self._details['turn']}"
         for entry in entries[-1:]:
-            digest = sha256(task.encode(errors="surrogatepass")).hexdigest()[:16]
-            self.record(entry, self._agent.describe(entry)._replace(id=digest, role="user"))
+            self.record(entry, self._agent.describe(entry)._replace(id=id, role="user"))
 
     def record(self, entry: Entry, message: Message) -> None:
         self._known[id(entry)] = (entry, message)
@@ -141,17 +154,16 @@ class Session:
         return verdict.status != "continue"
 
     def stop(self, entries: list[Entry] | None = None) -> bool:
-        """Call when the harness ends the run. Returns whether it went back to a submission in `state`."""
+        """Call when the harness ends the run. Returns whether `state` has the best submission."""
         return self._end(self.recovery.submit(self.context(entries), by_model=False))
 
     def _end(self, verdict: Verdict) -> bool:
         self.verdict = verdict
         if verdict.message:
             log.warning("%s", clip(verdict.message, 500))
-        if not (self.recovery.rewind_due and (change := self.recovery.step(self.context()))):
-            return False
-        self._apply(change)
-        return True
+        if self.recovery.rewind_due and (change := self.recovery.step(self.context())):
+            self._apply(change)
+        return verdict.at_best
 
     def _apply(self, change: Change) -> None:
         entries = self._agent.entries
@@ -181,6 +193,10 @@ class Session:
         with suppress(OSError, ValueError, KeyError, TypeError):
             trajectory = json.loads(Path(saved.details["trajectory"]).read_bytes())
             self.earlier = trajectory if trajectory["info"][KEY]["run"] == self.name else {}
+        if not self.earlier:
+            log.warning("AgentRewind: the trajectory of %s has gone, so its cost is counted from zero.", self.name)
+        has_ended = saved.status in ("finished", "passed", "failed")
+        self._details = {"first": saved.details.get("first"), "turn": saved.details.get("turn", 0) + has_ended}
         return config or saved.config
 
 

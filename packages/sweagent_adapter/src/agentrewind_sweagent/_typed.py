@@ -14,20 +14,28 @@ USAGE = {LIST: f"{LIST} [--before N]", REWIND: f"{REWIND} N 'lesson' [--keep PAT
 UNREADABLE = "typed"
 """The only argument of a call that could not be read."""
 
-# Models start many commands with a comment or a `cd`, and neither matters to these.
-_COMMAND = re.compile(rf"\s*(?:#.*\n\s*)*(?:cd [^\s;&|]+ *&&\s*)?({LIST}|{REWIND})(?![^\s(])((?s:.*))")
+# Models start many commands with a comment or a `cd`.
+_COMMAND = re.compile(rf"\s*(?:#.*\n\s*)*(cd [^\s;&|]+ *(?:&&|;|\n)\s*)?({LIST}|{REWIND})(?![^\s(])((?s:.*))")
 _DEFINITION = re.compile(r"\s*\(\s*\)\s*[{(]")
 _BEFORE = re.compile(r"[\s(]*(?:(?:--)?before[\s=]*)?(\d+)?[\s);]*")
+_HERE_DOCUMENT = re.compile(r"<<-?\s*\\?['\"]?(\w+).*?(\n\s*\1$|\Z)", re.DOTALL | re.MULTILINE)
+_COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
+_BETWEEN = ";&|\n"
 _QUOTED = re.compile(r"""\s*(\S+)\s+(['"])(.*?)\2((?:\s+--keep[ =]\S+)*)\s*""", re.DOTALL)
 
 
 def parse(id: str, command: object) -> ToolCall | None:
     """None for any other command."""
-    if not isinstance(command, str) or not (match := _COMMAND.fullmatch(command)) or _DEFINITION.match(match[2]):
+    if not isinstance(command, str):
         return None
-    tool, rest = match.groups()
+    if not (match := _COMMAND.fullmatch(command)) or _DEFINITION.match(match[3]):
+        return ToolCall(id, REWIND, {UNREADABLE: command}) if _holds_a_rewind(command) else None
+    cd, tool, rest = match.groups()
     arguments = _listing(rest) if tool == LIST else _rewinding(rest)
-    return ToolCall(id, tool, {UNREADABLE: rest.strip()} if arguments is None else arguments)
+    # After a `cd`, it is not clear what a path is relative to.
+    if arguments is None or (cd and "keep" in arguments):
+        arguments = {UNREADABLE: command.strip()}
+    return ToolCall(id, tool, arguments)
 
 
 def instructions(config: RewindConfig) -> str:
@@ -35,8 +43,24 @@ def instructions(config: RewindConfig) -> str:
     commands = "\n\n".join(f"`{USAGE[each['name']]}`\n{each['description']}" for each in tool_schemas(config))
     return (
         "## Going back\n\nThere are two special commands. Each must be the whole of the command that you send.\n\n"
-        f"{commands}\nPut the lesson in quotes. `--keep` carries a file, a directory or a pattern back as it is now."
+        f"{commands}\nPut the lesson in quotes. `--keep` carries a file, a directory or a pattern back as it is now. "
+        "Its path is relative to the top of your workspace."
     )
+
+
+def _holds_a_rewind(script: str) -> bool:
+    """As one of several commands, where a shell would run whatever its lesson has in backticks."""
+    if not re.search(rf"{REWIND}\s+\d", script):
+        return False
+    lexer = shlex.shlex(_COMMENT.sub("", _HERE_DOCUMENT.sub("", script)), posix=True, punctuation_chars=_BETWEEN)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    words = [";"]
+    with suppress(ValueError):
+        for word in lexer:
+            if words[-1] == REWIND and words[-2] and not words[-2].strip(_BETWEEN) and word.isdecimal():
+                return True
+            words.append(word)
+    return False
 
 
 def _listing(rest: str) -> dict[str, Any] | None:

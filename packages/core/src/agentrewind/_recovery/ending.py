@@ -21,6 +21,8 @@ class Verdict:
     """Only `continue` calls the model again. `finished` is an end with no checks to judge it."""
     message: str | None = None
     """A note to add to the context."""
+    at_best: bool = False
+    """Whether `restore_best` has left the workspace at the checkpoint with the most progress."""
 
     @property
     def event(self) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def with_best(run: LiveRun, verdict: Verdict) -> Verdict:
         with tolerated(run, f"The workspace could not be returned to checkpoint {best.id}"):
             rewinding.rewind(run, Request("best", best.id))
             text += " The workspace is back at it."
-    return Verdict(run.name, verdict.status, text)
+    return Verdict(run.name, verdict.status, text, run.config.restore_best and best.id == run.cursor.head)
 
 
 def _most_progress(run: LiveRun) -> CheckpointRecord | None:

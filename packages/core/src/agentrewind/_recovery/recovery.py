@@ -276,6 +276,9 @@ class Recovery:
                 self._enlist()
                 if (verdict := ending.judge(run)).status == "continue":
                     return verdict
+                # A person may have asked while the checks ran.
+                if self.rewind_asked:
+                    return Verdict(run.name, "continue")
             self._save_ending(context)
             verdict = ending.with_best(run, verdict)
             with tolerated(self._run, "The store could not be written"):
@@ -333,6 +336,11 @@ class Recovery:
             try:
                 request.notes = self._step_notes(context)
                 rewinds.apply(run, request, context, can_restore)
+            except KeyboardInterrupt:
+                # A harness may go on after Ctrl-C, and its model has been told that the rewind will happen.
+                self._handled.remove(asked)
+                run.interrupted()
+                raise
             except HalfRestored:
                 raise
             except RewindError as error:

@@ -1,5 +1,8 @@
 """mini's agents, with a checkpoint before each query."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from minisweagent.agents.default import AgentConfig, DefaultAgent
@@ -8,10 +11,11 @@ from minisweagent.exceptions import Submitted
 from minisweagent.utils.log import logger
 
 from agentrewind_sweagent import _typed
+from agentrewind_sweagent._exit import explained
 from agentrewind_sweagent._mini.actions import Actions
 from agentrewind_sweagent._mini.conversation import Conversation
 from agentrewind_sweagent._mini.place import place_of
-from agentrewind_sweagent._session import KEY, Entry, Session
+from agentrewind_sweagent._session import KEY, Entry, Session, Task
 from agentrewind_sweagent._settings import read_section
 
 
@@ -24,6 +28,11 @@ class _InteractiveConfig(InteractiveAgentConfig, _Config):
     pass
 
 
+def _at_the_command_line() -> AbstractContextManager[None]:
+    """A program that uses these classes gets the exception."""
+    return explained() if Path(sys.argv[0]).name in ("mini", "mini-swe-agent") else nullcontext()
+
+
 class RewindAgent(DefaultAgent):
     """`DefaultAgent` that can rewind. It also takes `rewind`, a config, and `resume`, the name of a run."""
 
@@ -32,22 +41,26 @@ class RewindAgent(DefaultAgent):
     def __init__(self, *args: Any, config_class: type = _Config, **kwargs: Any) -> None:
         super().__init__(*args, config_class=config_class, **kwargs)
         section = kwargs.get("rewind")
-        self._settings = None if section is None else read_section(section)
+        with _at_the_command_line():
+            self._settings = None if section is None else read_section(section)
         self._resume = kwargs.get("resume") and str(kwargs["resume"])
-        self._task: str | None = None
+        self._has_begun = False
         self._conversation = Conversation(self)
         # As a variable, so that braces in a user's own wording stay text.
         self.config.system_template = self.config.system_template.rstrip() + "\n\n{{rewind_instructions}}"
 
     def run(self, task: str = "", **kwargs: Any) -> dict[str, Any]:
+        with _at_the_command_line():
+            return self._run(task, **kwargs)
+
+    def _run(self, task: str, **kwargs: Any) -> dict[str, Any]:
         self._conversation = Conversation(self)
-        place, label = place_of(self.env, self.config.output_path), getattr(self, "instance_id", "") or "mini"
-        self._session = session = Session(
-            self._conversation, "mini-swe-agent", label, place, self._settings, self._resume
-        )
+        ours = Task("mini-swe-agent", getattr(self, "instance_id", "") or "mini", task)
+        place = place_of(self.env, self.config.output_path)
+        self._session = session = Session(self._conversation, ours, place, self._settings, self._resume)
         try:
             logger.info("AgentRewind: this run is %s", session.name, extra={"markup": False})
-            self._task = task
+            self._has_begun = False
             self._inherit(session.earlier)
             super().run(task, rewind_instructions=_typed.instructions(session.config), **kwargs)
             if not session.verdict:
@@ -58,9 +71,9 @@ class RewindAgent(DefaultAgent):
 
     def query(self) -> Entry:
         session = self._live()
-        if self._task is not None:
-            session.begin(self._task)
-            self._task = None
+        if not self._has_begun:
+            session.begin()
+            self._has_begun = True
         session.verdict = None
         session.advance()
         return super().query()

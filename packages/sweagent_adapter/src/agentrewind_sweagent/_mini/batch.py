@@ -10,6 +10,7 @@ from minisweagent.utils.serialize import recursive_merge
 
 from agentrewind import RewindError
 from agentrewind_sweagent._mini.agent import InteractiveRewindAgent, RewindAgent
+from agentrewind_sweagent._mini.place import unsupported
 from agentrewind_sweagent._settings import read_section
 
 
@@ -24,6 +25,8 @@ def _checked_config(*parts: Any) -> dict[str, Any]:
     agent = config.get("agent", {})
     read_section(agent.get("rewind"))
     _base(agent)
+    if (kind := config.get("environment", {}).get("environment_class")) in ("singularity", "bubblewrap", "contree"):
+        raise unsupported(kind)
     if agent.get("resume"):
         raise RewindError("`agent.resume` names one run, so it cannot be used in a batch.")
     return config

@@ -30,6 +30,8 @@ def _workspace(env: Any) -> str | Container | Remote:
         from agentrewind_sweagent import _rex
 
         return _rex.workspace(env.deployment, env.config.cwd)
-    raise RewindError(
-        f"AgentRewind cannot rewind a {type(env).__name__}. Use the environment `local`, `docker` or one of SWE-ReX."
-    )
+    raise unsupported(type(env).__name__)
+
+
+def unsupported(kind: str) -> RewindError:
+    return RewindError(f"AgentRewind cannot rewind the environment {kind}. Use `local`, `docker` or one of SWE-ReX.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from swerex.exceptions import CommandTimeoutError
+from swerex.exceptions import BashIncorrectSyntaxError, CommandTimeoutError
 
 from agentrewind import RewindError
 from agentrewind.adapter import Message, ToolCall
@@ -19,8 +19,8 @@ class Actions:
     def __init__(self, agent: Any, runtime: Any, session: Session, shell: RexShell) -> None:
         self.last: tuple[ToolCall, Message] | None = None
         """The call of this step that gave a result, and the result."""
-        self.has_acted = False
-        """In this step."""
+        self.ran: list[str] = []
+        """The actions of this step that reached the shell."""
         self._agent, self._session, self._shell = agent, session, shell
         self._exit_codes: list[int | None] = []
         # Not hooks, after which SWE-agent would look for its markers in our answers, and find those in a lesson.
@@ -38,7 +38,7 @@ class Actions:
         runtime.run_in_session = watched
 
     def next_step(self) -> None:
-        self.last, self.has_acted = None, False
+        self.last, self.ran = None, []
 
     def _handle(self, step: Any) -> Any:
         call = self._call(step)
@@ -47,7 +47,7 @@ class Actions:
         if self._agent.tools.should_block_action(step.action):
             return self._stock(step)
         recovery = self._session.recovery
-        self.has_acted = True
+        self.ran.append(step.action.strip())
         recovery.acting(call)
         try:
             recovery.before_shell(self._shell)
@@ -57,6 +57,9 @@ class Actions:
         try:
             step = self._stock(step)
             self.last = call, result(call, step.observation, next(iter(self._exit_codes), None))
+        except BashIncorrectSyntaxError:
+            self.ran.pop()
+            raise
         except CommandTimeoutError:
             self._shell.is_busy = True
             raise

@@ -1,21 +1,25 @@
 """Gives each attempt of an agent a run of its own. A `RetryAgent` starts each in a fresh sandbox."""
 
+from contextlib import closing
 from typing import Any
 
 from sweagent.agent.hooks.abstract import AbstractAgentHook
 
-from agentrewind import RewindConfig
+from agentrewind import RewindConfig, RewindError
 from agentrewind_sweagent._sweagent.hook import RewindHook
 
 
 def equip(agent: Any, config: RewindConfig | None, resume: str | None) -> Any:
     attempts, stock_run = _Attempts(config, resume), agent.run
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(env: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return stock_run(*args, **kwargs)
-        finally:
-            attempts.close()
+            with closing(attempts):
+                return stock_run(env, *args, **kwargs)
+        except RewindError:
+            # `sweagent run` would leave its container running.
+            env.close()
+            raise
 
     agent.add_hook(attempts)
     agent.run = run

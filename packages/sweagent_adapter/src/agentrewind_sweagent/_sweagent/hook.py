@@ -10,7 +10,7 @@ from sweagent.agent.hooks.abstract import AbstractAgentHook
 from agentrewind import RewindConfig, RewindError
 from agentrewind.adapter import Message
 from agentrewind_sweagent import _rex, _typed
-from agentrewind_sweagent._session import KEY, Entry, Place, Session, new_id
+from agentrewind_sweagent._session import KEY, Entry, Place, Session, Task, new_id
 from agentrewind_sweagent._sweagent.actions import Actions
 from agentrewind_sweagent._sweagent.conversation import Conversation, text_of
 
@@ -56,13 +56,7 @@ class RewindHook(AbstractAgentHook):
 
     def _setup(self, env: Any, problem_statement: Any, output_dir: Path) -> None:
         self._stock_setup(env=env, problem_statement=problem_statement, output_dir=output_dir)
-        try:
-            self._open(env, problem_statement, output_dir)
-        except RewindError:
-            self.close()
-            # `sweagent run` would leave its container running.
-            env.close()
-            raise
+        self._open(env, problem_statement, output_dir)
 
     def _open(self, env: Any, problem: Any, output_dir: Path) -> None:
         agent = self._agent
@@ -71,7 +65,8 @@ class RewindHook(AbstractAgentHook):
         workdir = f"/{env.repo.repo_name}" if env.repo else shell.output("pwd").strip().splitlines()[-1]
         workspace = _rex.workspace(env.deployment, workdir, _TOOL_STATE)
         place = Place(workspace, shell.output, agent.traj_path, output_dir)
-        session = Session(self._conversation, "SWE-agent", problem.id, place, self._config, self._resume)
+        task = Task("SWE-agent", problem.id, problem.get_problem_statement())
+        session = Session(self._conversation, task, place, self._config, self._resume)
         self._session = self._conversation.session = session
         agent.logger.info("AgentRewind: this run is %s", session.name)
         session.state["tools"], agent.info[KEY] = tool_state, session.summary
@@ -82,7 +77,7 @@ class RewindHook(AbstractAgentHook):
         if not agent.tools.config.use_function_calling and not any(_typed.LIST in text_of(e) for e in agent.history):
             prompt["content"] = f"{prompt['content']}\n\n{_typed.instructions(session.config)}".lstrip()
         self._actions = Actions(agent, env.deployment.runtime, session, shell)
-        session.begin(problem.get_problem_statement())
+        session.begin()
         session.recovery.adopt_shell(shell)
         session.advance()
 
@@ -103,16 +98,22 @@ class RewindHook(AbstractAgentHook):
             else:
                 submission = session.state["submission"]
                 status = "submitted (exit_checks_failed)" if session.summary["status"] == "failed" else status
-        elif self._actions.has_acted and not self._actions.last:
-            # No message has that action's result, so a resumed run takes it back.
-            return
-        # After an error, SWE-agent adds two messages that the model never wrote or saw.
-        elif session.stop(None if self._actions.last else self._agent.history[:-2]):
+        elif session.stop(self._to_resume_from()):
             submission = session.state.get("submission")
             status = f"submitted ({status})" if submission and not status.startswith("submitted") else status
         if step.done and submission != step.submission:
             self._agent.info.update(self._agent._get_edited_files_with_context(patch=submission or ""))
         self._report(session, step, status, submission)
+
+    def _to_resume_from(self) -> list[Entry]:
+        """After an error, SWE-agent adds two messages that the model never wrote, and drops the action that ran."""
+        history: list[Entry] = self._agent.history
+        if self._actions.last:
+            return history
+        notes = (
+            f"[AgentRewind] The run stopped after this, and what it did stands: {each}" for each in self._actions.ran
+        )
+        return [*history[:-2], *map(self._conversation.new_entry, notes)]
 
     def _report(self, session: Session, step: Any, status: str | None, submission: str | None) -> None:
         step.exit_status, step.submission = status, submission

@@ -1,8 +1,6 @@
 """Makes `run` and `run-batch` accept the `rewind` section. Without one, they do as they did."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 from unittest.mock import patch
@@ -10,7 +8,8 @@ from unittest.mock import patch
 from pydantic import BeforeValidator, Field, create_model
 
 from agentrewind import RewindConfig, RewindError
-from agentrewind.adapter import printable, saved_run
+from agentrewind.adapter import saved_run
+from agentrewind_sweagent._exit import explained
 from agentrewind_sweagent._settings import read_section
 from agentrewind_sweagent._versions import require_sweagent
 
@@ -35,7 +34,7 @@ def _parser(stock: Callable[..., Any], config_type: Any, *, help_text: str = "",
         fields["resume"] = (str | None, Field(None, exclude=True))
     extended = create_model(config_type.__name__, __base__=config_type, **fields)
     parser = stock(extended, help_text=help_text + _HELP, **options)
-    parser.get_config = _explained()(parser.get_config)
+    parser.get_config = explained()(parser.get_config)
     return parser
 
 
@@ -44,7 +43,7 @@ def _run(module: Any, stock: Callable[[Any], None], config: Any) -> None:
     if not (has_section or resume):
         stock(config)
         return
-    with _explained():
+    with explained():
         require_sweagent()
         from agentrewind_sweagent._sweagent.attempts import equip
         from agentrewind_sweagent._sweagent.tools import add_tools
@@ -52,6 +51,8 @@ def _run(module: Any, stock: Callable[[Any], None], config: Any) -> None:
         settings = config.rewind if has_section else None
         if resume and config.agent.type == "retry":
             raise RewindError("`resume` goes on with one attempt, so it needs `agent.type: default`.")
+        # It may name the store.
+        module.load_environment_variables(config.env_var_path)
         saved = saved_run(resume) if resume else None
         if resume and not saved:
             raise RewindError(f"There is no run called {resume}. `agentrewind runs` lists them.")
@@ -59,12 +60,3 @@ def _run(module: Any, stock: Callable[[Any], None], config: Any) -> None:
         build = module.get_agent_from_config
         with patch.object(module, "get_agent_from_config", lambda each: equip(build(each), settings, resume)):
             stock(config)
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    """The stock command would print a traceback."""
-    try:
-        yield
-    except RewindError as error:
-        sys.exit(f"agentrewind: {printable(str(error))}")
