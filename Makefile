@@ -17,12 +17,12 @@ demo: install
 	$(BIN)/agentrewind demo
 
 test: install
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 # The OpenHands adapter on the SDK that the web app pins, with the web app installed.
 test-web-app: .venv-web-app/.installed
 	PYTHONPATH=packages/langgraph_adapter/src .venv-web-app/bin/pytest -n 2 --dist loadgroup -m "web_app or web_app_only" \
-		tests/openhands_adapter
+		tests/openhands_adapter $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

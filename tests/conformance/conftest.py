@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.command import agentrewind
-from tests.conformance.harnesses import HARNESSES, dialect, turn
+from tests.conformance.harnesses import FURTHER_VARIANTS, HARNESSES, dialect, turn
 from tests.script import ScriptedModel, assert_no_orphans, unmerged
 
 
@@ -50,7 +50,13 @@ class Agent:
         return json.loads(self.command("log", "--json"))
 
 
-@pytest.fixture(params=HARNESSES)
+def pytest_generate_tests(metafunc):
+    further = () if metafunc.definition.path.name == "test_promises.py" else FURTHER_VARIANTS
+    variants = [pytest.param(name, marks=[pytest.mark.repeat] if name in further else []) for name in HARNESSES]
+    metafunc.parametrize("agent", variants, indirect=True)
+
+
+@pytest.fixture
 def agent(request, workspace, tmp_path):
     (tmp_path / "state").mkdir()
     with ScriptedModel() as model:

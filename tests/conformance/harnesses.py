@@ -21,6 +21,8 @@ HARNESSES = {
     "mini-docker": ("sweagent_adapter", "docker"),
     "sweagent": ("sweagent_adapter", "sweagent"),
 }
+FURTHER_VARIANTS = {"middleware-async", "deepagents", "rewindable-async", "openhands-async", "mini"}
+"""Of an adapter that another line covers. CI gives these only the promises."""
 
 
 class Dialect:

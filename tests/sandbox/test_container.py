@@ -200,7 +200,7 @@ def test_it_goes_on_when_the_agent_removes_python_and_the_shell(container, reope
     assert container.sh("sh -c \"python3 -c 'import zlib; print(1)'\"; ls -A /tmp") == "1"
 
 
-@pytest.mark.parametrize("reopen", [False, True])
+@pytest.mark.parametrize("reopen", [pytest.param(False, marks=pytest.mark.repeat), True])
 def test_it_goes_on_when_the_agent_replaces_python_with_another_version(start_container, old_pythons, reopen):
     other = old_pythons[1]
     box = start_container("-v", f"{other}:{other}:ro")
