@@ -43,7 +43,7 @@ class RewindAgent(DefaultAgent):
         section = kwargs.get("rewind")
         with _at_the_command_line():
             self._settings = None if section is None else read_section(section)
-        self._resume = kwargs.get("resume") and str(kwargs["resume"])
+        self._resume = kwargs.get("resume")
         self._has_begun = False
         self._conversation = Conversation(self)
         # As a variable, so that braces in a user's own wording stay text.

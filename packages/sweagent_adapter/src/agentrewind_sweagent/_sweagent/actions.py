@@ -3,7 +3,6 @@
 import json
 import textwrap
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from swerex.exceptions import BashIncorrectSyntaxError, CommandTimeoutError
@@ -81,10 +80,9 @@ class Actions:
         id = new_id()
         for each in step.tool_calls or ():
             name, arguments = each["function"]["name"], each["function"]["arguments"]
-            with suppress(ValueError):
-                arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-            if name != "bash" and isinstance(arguments, dict):
-                return ToolCall(id, name, arguments)
+            if name != "bash":
+                # SWE-agent's parser has refused whatever is not a JSON object.
+                return ToolCall(id, name, json.loads(arguments) if isinstance(arguments, str) else arguments)
         if typed := _typed.parse(id, step.action):
             return typed
         return ToolCall(id, "bash", {"command": self._agent.tools.guard_multiline_input(step.action).strip()})

@@ -56,16 +56,13 @@ class RewindHook(AbstractAgentHook):
 
     def _setup(self, env: Any, problem_statement: Any, output_dir: Path) -> None:
         self._stock_setup(env=env, problem_statement=problem_statement, output_dir=output_dir)
-        self._open(env, problem_statement, output_dir)
-
-    def _open(self, env: Any, problem: Any, output_dir: Path) -> None:
         agent = self._agent
         tool_state = agent.tools.get_state(env)
         shell = _rex.RexShell(env.deployment.runtime)
         workdir = f"/{env.repo.repo_name}" if env.repo else shell.output("pwd").strip().splitlines()[-1]
         workspace = _rex.workspace(env.deployment, workdir, _TOOL_STATE)
         place = Place(workspace, shell.output, agent.traj_path, output_dir)
-        task = Task("SWE-agent", problem.id, problem.get_problem_statement())
+        task = Task("SWE-agent", problem_statement.id, problem_statement.get_problem_statement())
         session = Session(self._conversation, task, place, self._config, self._resume)
         self._session = self._conversation.session = session
         agent.logger.info("AgentRewind: this run is %s", session.name)

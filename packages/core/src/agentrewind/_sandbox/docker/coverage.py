@@ -1,11 +1,13 @@
 """Which paths of a container a rewind covers."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.rules import Rule, literal
+from agentrewind._sandbox.guest.system import System
 from agentrewind._text import shown
 
 _KERNELS = ("/proc", "/sys", "/dev")
@@ -14,6 +16,14 @@ _DOCKERS = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/sbin/docker-ini
 
 def within(path: str, top: str) -> bool:
     return PurePosixPath(path).is_relative_to(top)
+
+
+def real_paths(system: System, paths: Iterable[str]) -> list[str]:
+    return list(map(os.fsdecode, system.real(list(map(os.fsencode, paths)))))
+
+
+def mount_points(system: System) -> dict[str, bool]:
+    return {os.fsdecode(point): is_directory for point, is_directory in system.mounts().items()}
 
 
 class Coverage:

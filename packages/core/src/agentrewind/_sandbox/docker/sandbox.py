@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from typing import Any, cast
 
 from agentrewind._sandbox.channel import Channel
 from agentrewind._sandbox.docker import engine
 from agentrewind._sandbox.docker.container import Container
-from agentrewind._sandbox.docker.coverage import Coverage, within
+from agentrewind._sandbox.docker.coverage import Coverage, mount_points, real_paths, within
 from agentrewind._sandbox.docker.helper import Helper
 from agentrewind._sandbox.docker.image import Image, Origin
 from agentrewind._sandbox.guest.rules import Rule
@@ -64,13 +65,9 @@ class ContainerSandbox(Sandbox):
         self.name = f"docker:{self._id[:12]}"
         self.boot = f"{self._id} {facts['State']['StartedAt']}"
         with closing(self.load_as_root(System)) as system:
-
-            def real(paths: Sequence[str]) -> list[str]:
-                return list(map(os.fsdecode, system.real(list(map(os.fsencode, paths)))))
-
+            real = partial(real_paths, system)
             (self.directory,) = real([container.workdir or facts["Config"]["WorkingDir"] or "/"])
-            mounts = {os.fsdecode(point): is_directory for point, is_directory in system.mounts().items()}
-            self._coverage = Coverage(mounts, real(container.paths), self.directory)
+            self._coverage = Coverage(mount_points(system), real(container.paths), self.directory)
             self._protect = [*container.protect, *real(container.protect)]
             targets = real([mount["Destination"] for mount in facts["Mounts"]])
             created = int(datetime.fromisoformat(facts["Created"]).timestamp() * 1e9)

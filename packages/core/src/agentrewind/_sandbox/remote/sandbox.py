@@ -1,6 +1,5 @@
 """Some paths of another machine, reached through a helper on it."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -8,7 +7,7 @@ from typing import cast
 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.channel import READY, Channel
-from agentrewind._sandbox.docker.coverage import Coverage, within
+from agentrewind._sandbox.docker.coverage import Coverage, mount_points, real_paths, within
 from agentrewind._sandbox.guest.rules import Rule
 from agentrewind._sandbox.guest.system import System
 from agentrewind._sandbox.remote.pipe import CommandPipe
@@ -53,10 +52,7 @@ class RemoteSandbox(Sandbox):
 
     def _survey(self) -> None:
         with closing(self.load(System)) as system:
-            paths = list(
-                map(os.fsdecode, system.real(list(map(os.fsencode, [self._remote.workdir, *self._remote.paths]))))
-            )
-            mounts = {os.fsdecode(point): is_directory for point, is_directory in system.mounts().items()}
+            paths, mounts = real_paths(system, [self._remote.workdir, *self._remote.paths]), mount_points(system)
         self.directory = paths[0]
         if self.directory == "/":
             raise RewindError("The agent works in /, and only Docker can rewind a whole machine. Name its repository.")
