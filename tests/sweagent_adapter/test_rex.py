@@ -5,6 +5,7 @@ import json
 from contextlib import closing
 
 import pytest
+from swerex.deployment.local import LocalDeployment
 from swerex.deployment.remote import RemoteDeployment
 from swerex.runtime.abstract import CreateBashSessionRequest
 
@@ -117,6 +118,19 @@ def test_a_run_goes_on_in_a_fresh_sandbox_at_the_checkpoint_that_a_person_chose(
     with closing(Agent(Server(labelled), resume=True)) as agent:
         assert len(agent.context.transcript) == 1
         assert agent.do("echo $MODE $(cat app.py)") == "good v2"
+
+
+def test_a_local_deployment_is_locked_and_guarded_like_a_local_workspace(workspace, tmp_path):
+    """Nothing is rewound, since this runtime is the machine itself."""
+    deployment = LocalDeployment()
+    asyncio.run(deployment.start())
+    with (
+        closing(Recovery("run", _rex.workspace(deployment, str(workspace)), harness="test")),
+        pytest.raises(RewindError, match=r"The run run \(process \d+\) is live"),
+    ):
+        Recovery("other", workspace, harness="test")
+    with pytest.raises(RewindError, match="overlaps the workspace"):
+        Recovery("outer", _rex.workspace(deployment, str(tmp_path)), harness="test")
 
 
 def test_a_sandbox_that_cannot_be_used_says_why(server):

@@ -180,6 +180,11 @@ def test_flags_override_the_section_and_checks_get_the_agents_variables(job):
     assert is_good(job.patch)
 
 
+def test_a_flag_alone_turns_it_on(job):
+    job.play(GOOD, BAD, rewind(1), "Done.", base=(), flags=["--rewind.max_rewinds=1"])
+    assert is_good(job.patch)
+
+
 def test_without_the_section_it_is_stock(job, store):
     requests = job.play(GOOD, "Done.", base=())
     assert [tool["function"]["name"] for tool in requests[0]["tools"]] == ["bash", "submit"]
@@ -309,7 +314,8 @@ def test_a_half_restored_tree_is_never_submitted(job, plug_in):
     assert not set(containers.started(job.directory)) & set(docker("ps", "--quiet").split())
 
 
-def test_each_attempt_of_a_retry_agent_is_a_run_and_a_half_restored_one_has_no_patch(job, plug_in):
+def test_each_attempt_of_a_retry_agent_is_a_run_and_a_half_restored_one_has_no_patch(job, plug_in, caplog):
+    caplog.set_level("INFO", "swea-agent")
     faulty = plug_in(Faulty())
     job.config["agent"] = retrying(job.model.url, 3)
     first = [BAD, meanwhile(lambda: faulty.fail("restore"), rewind(0, "FIRST")), score(1)]
@@ -317,6 +323,7 @@ def test_each_attempt_of_a_retry_agent_is_a_run_and_a_half_restored_one_has_no_p
     attempts = [each["info"] for each in job.saved["attempts"]]
     assert [each["exit_status"] for each in attempts] == ["exit_rewind_unfinished", "submitted"]
     assert attempts[0]["submission"] is None
+    assert caplog.text.count("Found submission") == 1
     assert attempts[0]["agentrewind"]["run"] != attempts[1]["agentrewind"]["run"]
     assert "FIRST" not in everything(requests[6])
     assert is_good(job.patch)
