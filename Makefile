@@ -1,10 +1,10 @@
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
-GROUPS := --group dev --group openhands --group sweagent
+GROUPS := --group dev --group openhands --group ray --group sweagent
 WEB_APP := packages/openhands_adapter/web-app-constraints.txt
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate \
-	$(addprefix --no-emit-package ,agentrewind agentrewind-langgraph agentrewind-openhands agentrewind-sweagent)
+	--no-emit-package agentrewind $(addprefix --no-emit-package agentrewind-,bench langgraph openhands sweagent)
 
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -1,0 +1,1 @@
+"""Measures whether rewinding, or restarting, pays. docs/bench.md and docs/audit.md describe the commands."""

@@ -1,0 +1,1 @@
+"""`agentrewind audit`: whether a failure monitor is worth acting on."""
