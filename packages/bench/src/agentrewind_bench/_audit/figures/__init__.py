@@ -1,0 +1,1 @@
+"""The statistics. Nothing here reads or prints."""

@@ -1,0 +1,1 @@
+"""From a file, as a program or a spreadsheet saved it, to checked attempts."""
