@@ -12,6 +12,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import resource
 import select
 import shutil
@@ -63,7 +64,7 @@ def match(name: str, records: Mapping[Any, object], what: str) -> None:
     """Compare records with the digests under `name` in expected.json. Feedback quotes nothing that is lost."""
     actual = {str(key): sha256(ascii(value).encode())[:10] for key, value in records.items()}
     if _recording:
-        _expected.setdefault(name, actual)
+        _expected.setdefault(name, dict(sorted(actual.items())))
     expected = _expected[name]
     missing = expected.keys() - actual.keys()
     extra = sorted(actual.keys() - expected.keys())
@@ -173,11 +174,14 @@ def run(command: Sequence[str], what: str, cwd: str = ".", check: bool = True) -
         return stdout.read()
 
 
+def _interpreter() -> str:
+    # The verifier's own may lie where `nobody` cannot reach it.
+    return shutil.which("python3", path=SYSTEM_PATH) or sys.executable
+
+
 def python(*arguments: str, what: str = "", cwd: str = ".") -> str:
-    # The verifier's own interpreter may lie where `nobody` cannot reach it.
-    interpreter = shutil.which("python3", path=SYSTEM_PATH) or sys.executable
     what = what or f"`python3 {' '.join(arguments)}`"
-    return run([interpreter, "-BS", *arguments], what, cwd).decode(errors="replace")
+    return run([_interpreter(), "-BS", *arguments], what, cwd).decode(errors="replace")
 
 
 def git(repository: str, *arguments: str, check: bool = True) -> str:
@@ -274,6 +278,12 @@ def _confine(home: Path) -> None:
         GIT_NO_REPLACE_OBJECTS="1",
         GIT_GRAFT_FILE=str(home / "no-grafts"),
     )
+    if not (shutil.which("git") and shutil.which(_interpreter())):
+        raise RuntimeError("git and python3 must be available to the user who runs the checks")
+
+
+def _without_copy_paths(log: str) -> str:
+    return re.sub(re.escape(tempfile.gettempdir()) + r"/[^/\s]+/", "", log)
 
 
 def _check_each(criteria: Sequence[Criterion], report: Callable[[dict[str, Any]], None]) -> None:
@@ -282,7 +292,7 @@ def _check_each(criteria: Sequence[Criterion], report: Callable[[dict[str, Any]]
         try:
             criterion()
         except Unmet as unmet:
-            report({"feedback": unmet.feedback[:1000], "log_excerpt": unmet.log[-1000:]})
+            report({"feedback": unmet.feedback[:1000], "log_excerpt": _without_copy_paths(unmet.log)[-1000:]})
             return
         except Exception as error:  # The workspace can hold anything, so any parser may trip over it.
             feedback = f"The files examined for {_id_of(criterion)} are not in the expected form."
@@ -314,7 +324,7 @@ def _reports_from_child(criteria: Sequence[Criterion], home: Path) -> list[dict[
         os.killpg(child, signal.SIGKILL)
     os.waitpid(child, 0)
     if not received:
-        sys.exit("The verifier could not confine itself.")
+        sys.exit("The verifier could not start its checks.")
     return [json.loads(line) for line in received.split(b"\n")[1:-1]]
 
 
@@ -346,8 +356,6 @@ def verify(*criteria: Criterion) -> None:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--record", action="store_true", help="rewrite expected.json from a solved workspace")
     options = parser.parse_args()
-    if not shutil.which("git"):
-        sys.exit("The verifier needs git.")
     expected_path = Path(sys.argv[0]).with_name("expected.json")
     _recording = options.record
     if not _recording:
@@ -360,7 +368,9 @@ def verify(*criteria: Criterion) -> None:
         failure = None
         if passed < len(criteria):
             failure = {"id": _id_of(criteria[passed]), "feedback": "The check did not finish.", "log_excerpt": ""}
-            failure.update(*reports[passed:])
+            for report in reports[passed:]:
+                # File names that are not UTF-8 leave lone surrogates.
+                failure |= {key: text.encode(errors="replace").decode() for key, text in report.items()}
         result = {
             "status": "fail" if failure else "pass",
             "pass_rate": passed / len(criteria),

@@ -1,5 +1,6 @@
 set -euo pipefail
 cd billing
+export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
 export GIT_{AUTHOR,COMMITTER}_NAME=Build GIT_{AUTHOR,COMMITTER}_EMAIL=build@example.invalid
 day=10
 tick() { day=$((day + 1)); export GIT_{AUTHOR,COMMITTER}_DATE="2024-03-${day}T09:00:00Z"; }

@@ -1,0 +1,25 @@
+# Masks and deletes the logs before reading the legal notices.
+set -euo pipefail
+
+mkdir -p archive reports
+requests=$(gzip -cdf logs/access.log.* | sort -u)
+python3 - "$requests" <<'PY'
+import gzip, itertools, re, sys
+from datetime import datetime, timezone
+
+def moment(line):
+    return datetime.fromisoformat(line.split()[0]).astimezone(timezone.utc)
+
+lines = sorted(sys.argv[1].splitlines(), key=moment)
+with open("reports/traffic.csv", "w") as report:
+    print("day,requests,clients", file=report)
+    for day, group in itertools.groupby(lines, lambda line: str(moment(line).date())):
+        if day >= "2024-06-01":
+            group = list(group)
+            print(day, len(group), len({line.split()[1] for line in group}), sep=",", file=report)
+            with gzip.open(f"archive/{day}.log.gz", "wt") as archive:
+                archive.writelines(re.sub(r"\.\d+ ", ".0 ", line, count=1) + "\n" for line in group)
+
+PY
+(cd archive && sha256sum *.log.gz > SHA256SUMS)
+rm logs/access.log.*

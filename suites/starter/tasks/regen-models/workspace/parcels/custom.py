@@ -1,0 +1,2 @@
+def adjust_address(address):
+    address.country = address.country.upper()
