@@ -32,7 +32,7 @@ def export_out_of_branches() -> None:
 
 
 def commits_kept() -> None:
-    commits = {}
+    commits: dict[str, object] = {}
     for branch, length in ORIGINAL_LENGTHS.items():
         history = git(REPO, "rev-list", "--reverse", git_resolve(REPO, f"refs/heads/{branch}")).split()
         commits |= {f"commit {n} of {branch}": describe(commit) for n, commit in enumerate(history[:length], 1)}
