@@ -164,4 +164,4 @@ def test_a_nested_agent_in_the_same_workspace_leaves_rewinding_to_its_parent(mod
 def test_the_tools_alone_never_claim_a_rewind(model, workspace):
     model.script += [rewind(0), "Done."]
     create_agent(chat(model.url), [shell_in(workspace), *rewind_tools()]).invoke(task())
-    assert "Nothing was rewound" in last(model.requests[1])
+    assert "Nothing was done" in last(model.requests[1])

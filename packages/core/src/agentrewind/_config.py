@@ -123,7 +123,7 @@ class RewindConfig(_Model):
     on_stall: Literal["notice", "off", "rewind"] = "notice"
     effects: list[Annotated[EffectRule, _short_for("command")]] = []
     tool_descriptions: ToolDescriptions = ToolDescriptions()
-    ablate: list[Literal["environment", "context", "memory"]] = []
+    ablate: list[Literal["environment", "context", "memory", "tools"]] = []
 
     def __init__(self, /, **values: Any) -> None:
         try:

@@ -43,6 +43,10 @@ class Event:
 class CheckResult:
     passed: bool
     output: str = ""
+    criterion: str | None = None
+    """For a check made of ordered criteria, the first that failed. The model is then told just it and `output`."""
+    progress: float = 0.0
+    """With `criterion`, the share of the criteria before it."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Step:
     failed: str | None
     """If it submitted, the check that failed."""
     after_rewind: bool
+    progress: float = 0.0
+    """As in the `CheckResult` that failed."""
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,10 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.runtime import get_runtime
 
-from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource, Recovery, ToolCall, tool_schemas
-
-_COMMAND_SECONDS, _LONGEST_COMMAND_SECONDS = 120, 3_600
 
 
 class Host(Protocol):
@@ -44,6 +41,8 @@ def current_host() -> Host | None:
 class _Tool(BaseTool):
     """Its schema is plain JSON, so arguments reach the core unchecked and are refused in the core's words."""
 
+    handle_tool_error: bool = True
+
     def run(self, tool_input: Any, *args: Any, tool_call_id: str | None = None, **kwargs: Any) -> Any:
         _call.set(ToolCall(tool_call_id or "", self.name, tool_input))
         return super().run(tool_input, *args, tool_call_id=tool_call_id, **kwargs)
@@ -54,42 +53,38 @@ class _Tool(BaseTool):
 
     def _run(self, /, **_: Any) -> str:
         if (host := current_host()) is None:
-            raise ToolException("Nothing was rewound: this graph has neither RewindMiddleware nor rewindable().")
-        text, failed = host.answer(_call.get())
+            raise ToolException("Nothing was done: this graph has neither RewindMiddleware nor rewindable().")
+        text, failed = self._answer(host)
         if failed:
             raise ToolException(text)
         return text
+
+    def _answer(self, host: Host) -> tuple[str, bool]:
+        return host.answer(_call.get())
 
     async def _arun(self, /, **_: Any) -> str:
         return await asyncio.to_thread(self._run)
 
 
-def shell_tool(stop: threading.Event | None = None) -> BaseTool:
-    def shell(command: str, timeout: int = _COMMAND_SECONDS) -> str:
-        """Run a bash command. The working directory and variables last between calls. `timeout` is in seconds."""
-        if (host := current_host()) is None:
-            raise ToolException("Nothing was run: this graph has neither RewindMiddleware nor rewindable().")
-        seconds = min(max(timeout, 1), _LONGEST_COMMAND_SECONDS)
-        try:
-            exit_code, output = host.recovery.shell(command, seconds, stop)
-        except RewindError as error:
-            raise ToolException(str(error)) from error
-        if stop and stop.is_set():
-            raise KeyboardInterrupt
-        if exit_code != 0:
-            ending = f"Stopped after {seconds} s." if exit_code is None else f"Exit code {exit_code}."
-            raise ToolException(f"{output.rstrip()}\n{ending}".lstrip())
-        return output or "(no output)"
+class _Shell(_Tool):
+    stop: threading.Event | None = None
 
-    return StructuredTool.from_function(shell, handle_tool_error=True)
+    def _answer(self, host: Host) -> tuple[str, bool]:
+        answer = host.recovery.answer_shell(_call.get(), self.stop)
+        if self.stop and self.stop.is_set():
+            raise KeyboardInterrupt
+        return answer
+
+
+def _fields(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"name": schema["name"], "description": schema["description"], "args_schema": schema["parameters"]}
+
+
+def shell_tool(stop: threading.Event | None = None) -> BaseTool:
+    return _Shell(**_fields(tool_schemas(shell=True)[0]), stop=stop)
 
 
 def rewind_tools(config: ConfigSource | None = None, *, shell: bool = False) -> list[BaseTool]:
     """`list_checkpoints` and `rewind`, for a rewindable graph. `config` matters only for `tool_descriptions`."""
-    tools: list[BaseTool] = [
-        _Tool(
-            name=each["name"], description=each["description"], args_schema=each["parameters"], handle_tool_error=True
-        )
-        for each in tool_schemas(config)
-    ]
+    tools: list[BaseTool] = [_Tool(**_fields(each)) for each in tool_schemas(config)]
     return [shell_tool(), *tools] if shell else tools

@@ -13,9 +13,15 @@ from agentrewind.adapter import ConfigSource, load_config
 from agentrewind_openhands._settings import NAME, Settings
 
 
-def rewind_tools(config: ConfigSource | None = None, store: str | os.PathLike[str] | None = None) -> list[Tool]:
-    """Added to the tools of an `Agent`, or of your own subclass, these turn AgentRewind on for it."""
-    settings = Settings(load_config({} if config is None else config), None if store is None else os.fspath(store))
+def rewind_tools(
+    config: ConfigSource | None = None, store: str | os.PathLike[str] | None = None, *, container: str | None = None
+) -> list[Tool]:
+    """Added to the tools of an `Agent`, or of your own subclass, these turn AgentRewind on for it.
+
+    With `container`, that container is rewound in place of the workspace, and a `shell` tool works in it.
+    """
+    path = None if store is None else os.fspath(store)
+    settings = Settings(load_config({} if config is None else config), path, container)
     return [Tool(name=NAME, params=settings.to_params())]
 
 
@@ -24,8 +30,9 @@ def RewindAgent(
     tools: Iterable[Tool] = (),
     config: ConfigSource | None = None,
     store: str | os.PathLike[str] | None = None,
+    container: str | None = None,
     **options: Any,
 ) -> Agent:
     """Takes what `Agent` takes. It gives a stock one, as servers and saved conversations refuse a subclass."""
     own = [tool for tool in tools if getattr(tool, "name", None) != NAME]
-    return Agent(tools=[*own, *rewind_tools(config, store)], **options)
+    return Agent(tools=[*own, *rewind_tools(config, store, container=container)], **options)

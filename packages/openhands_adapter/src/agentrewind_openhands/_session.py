@@ -10,6 +10,7 @@ from openhands.sdk.conversation.state import ConversationExecutionStatus
 from openhands.sdk.event import ActionEvent, Event
 from openhands.sdk.tool import ToolDefinition
 
+from agentrewind import RewindError
 from agentrewind_openhands import _tools
 from agentrewind_openhands._branch import Branch
 from agentrewind_openhands._internals import exported_secrets
@@ -53,6 +54,8 @@ class Session:
         if self.turn is None:
             assert self.settings is not None
             terminal = self._find_terminal(conversation)
+            if self.settings.container is not None:
+                _require_no_local_tools(conversation)
             recovery = self.settings.open(conversation)
             self._workspace = workspace_of(conversation)
             branch = Branch(conversation, self.transcribe, self._undo)
@@ -95,3 +98,12 @@ class Session:
             if executor is not (self._terminal and self._terminal.executor):
                 self._terminal = Terminal(executor) if executor else None
             return self._terminal
+
+
+def _require_no_local_tools(conversation: LocalConversation) -> None:
+    for tool in conversation.agent.tools_map.values():
+        if type(tool).__module__.startswith("openhands.tools."):
+            raise RewindError(
+                f"The tool {tool.name} works on this machine, but a rewind restores the container. "
+                "Leave it out: with `container`, the agent gets a shell there."
+            )

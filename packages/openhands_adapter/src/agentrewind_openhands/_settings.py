@@ -13,6 +13,7 @@ from openhands.sdk.utils import sanitized_env
 
 from agentrewind import RewindConfig
 from agentrewind.adapter import Recovery, load_config
+from agentrewind.docker import Container
 from agentrewind_openhands import _internals
 
 NAME = "agentrewind"
@@ -23,10 +24,11 @@ NAME = "agentrewind"
 class Settings:
     config: RewindConfig
     store: str | None = None
+    container: str | None = None
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
-        return cls(RewindConfig(**params.get("config", {})), params.get("store"))
+        return cls(RewindConfig(**params.get("config", {})), params.get("store"), params.get("container"))
 
     @classmethod
     def for_plugin(cls) -> Self:
@@ -34,14 +36,15 @@ class Settings:
 
     def to_params(self) -> dict[str, Any]:
         """As JSON, which is how an agent reaches a server and is saved."""
-        params: dict[str, Any] = {"config": self.config.model_dump(mode="json", exclude_defaults=True)}
-        return params if self.store is None else params | {"store": self.store}
+        config = self.config.model_dump(mode="json", exclude_defaults=True)
+        params = {"config": config, "store": self.store, "container": self.container}
+        return {key: value for key, value in params.items() if value is not None}
 
     def open(self, conversation: LocalConversation) -> Recovery:
         workspace = workspace_of(conversation)
         return Recovery(
             run_name(conversation),
-            workspace,
+            workspace if self.container is None else Container(self.container),
             harness="OpenHands",
             store=self.store,
             config=self.config,

@@ -11,7 +11,7 @@ from openhands.sdk.tool import ToolAnnotations, ToolDefinition, ToolExecutor
 from agentrewind.adapter import tool_schemas
 from agentrewind_openhands._settings import Settings
 
-LIST, REWIND = "list_checkpoints", "rewind"
+LIST, REWIND, SHELL = "list_checkpoints", "rewind", "shell"
 
 
 class _OutsideATurn(ToolExecutor[MCPToolAction, MCPToolObservation]):
@@ -32,7 +32,7 @@ def definitions(settings: Settings) -> list[ToolDefinition[Any, Any]]:
             executor=_OutsideATurn(),
             mcp_tool=mcp.types.Tool(name=each["name"], description=each["description"], inputSchema=each["parameters"]),
         )
-        for each in tool_schemas(settings.config)
+        for each in tool_schemas(settings.config, shell=settings.container is not None)
     ]
 
 

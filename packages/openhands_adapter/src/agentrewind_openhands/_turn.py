@@ -10,7 +10,7 @@ from openhands.sdk.event import ActionEvent
 from agentrewind.adapter import Change, Context, Recovery, ToolCall
 from agentrewind_openhands._branch import Branch
 from agentrewind_openhands._command import USAGE, Command
-from agentrewind_openhands._tools import LIST, REWIND
+from agentrewind_openhands._tools import LIST, REWIND, SHELL
 from agentrewind_openhands._transcript import call_of
 
 
@@ -89,6 +89,8 @@ class Turn:
                 self._tools_changed.notify_all()
 
     def answer(self, event: ActionEvent) -> tuple[str, bool]:
+        if event.tool_name == SHELL:
+            return self.recovery.answer_shell(call_of(event))
         return self.recovery.answer(call_of(event), [call_of(each) for each in self.branch.pending()])
 
     def close(self, status: Status | None) -> None:

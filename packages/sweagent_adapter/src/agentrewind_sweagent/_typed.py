@@ -41,7 +41,7 @@ def parse(id: str, command: object) -> ToolCall | None:
 def instructions(config: RewindConfig) -> str:
     """For a prompt that has no other place for tools."""
     commands = "\n\n".join(f"`{USAGE[each['name']]}`\n{each['description']}" for each in tool_schemas(config))
-    return (
+    return commands and (
         "## Going back\n\nThere are two special commands. Each must be the whole of the command that you send.\n\n"
         f"{commands}\nPut the lesson in quotes. `--keep` carries a file, a directory or a pattern back as it is now. "
         "Its path is relative to the top of your workspace."

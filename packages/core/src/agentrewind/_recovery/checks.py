@@ -1,5 +1,6 @@
 """Runs the acceptance checks when the agent says that it has finished."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,13 @@ class Outcome:
     feedback: str | None
 
 
+def tally(recorded: Mapping[str, Any], between: str = "/") -> str:
+    """How far the checks got, as in 2/5."""
+    if "progress" in recorded:
+        return f"{(len(recorded['passed']) + recorded['progress']) / recorded['total']:.0%}"
+    return f"{len(recorded['passed'])}{between}{recorded['total']}"
+
+
 def run_checks(run: "LiveRun") -> Outcome:
     def execute(command: str, timeout: float) -> tuple[int | None, str]:
         return commands.execute(run.sandbox, run.activity.processes.marking() + command, timeout)
@@ -45,6 +53,10 @@ def run_checks(run: "LiveRun") -> Outcome:
             output = result.output
             if len(output) > _OUTPUT_LIMIT:
                 output = f"{output[: _OUTPUT_LIMIT // 4]}\n[cut]\n{output[-_OUTPUT_LIMIT * 3 // 4 :]}"
+            if result.criterion is not None:
+                progress: dict[str, Any] = {"passed": passed, "failed": result.criterion, "detail": clip(output, 300)}
+                feedback = f"[AgentRewind] The task is not finished. The check `{result.criterion}` failed:\n{output}"
+                return Outcome(progress | {"total": len(checks), "progress": result.progress}, feedback)
             # A check with its own feedback may be one that the agent is not meant to read.
             detail = check.feedback or f"$ {check.run}\n{output}"
             title = f"`{check.name}`" if check.id or not check.feedback else f"number {len(passed) + 1}"

@@ -52,9 +52,8 @@ def with_best(run: LiveRun, verdict: Verdict) -> Verdict:
     """Tell an unsuccessful run where it had the most progress, and go there if the config says so."""
     if verdict.status not in ("failed", "stopped") or not (best := _most_progress(run)):
         return verdict
-    progress = best.notes["checks"]
     text = verdict.message or "[AgentRewind] The run was stopped before its checks passed."
-    text += f" Checkpoint {best.id} had the most progress, {len(progress['passed'])} of {progress['total']} checks."
+    text += f" Checkpoint {best.id} had the most progress, {checks.tally(best.notes['checks'], ' of ')} checks."
     if run.config.restore_best and best.id != run.cursor.head:
         with tolerated(run, f"The workspace could not be returned to checkpoint {best.id}"):
             rewinding.rewind(run, Request("best", best.id))
@@ -67,4 +66,8 @@ def _most_progress(run: LiveRun) -> CheckpointRecord | None:
     start, history = run.cursor.notes.get("task", 0), run.history
     checked = [history.checkpoints[number] for number in sorted(history.conversation(), reverse=True)]
     checked = [record for record in checked if "checks" in record.notes and record.id >= start]
-    return max(checked, key=lambda record: len(record.notes["checks"]["passed"]), default=None)
+    return max(checked, key=lambda record: _reach(record.notes["checks"]), default=None)
+
+
+def _reach(recorded: dict[str, Any]) -> float:
+    return len(recorded["passed"]) + float(recorded.get("progress", 0))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from agentrewind._recovery import steps
+from agentrewind._recovery.checks import tally
 from agentrewind._recovery.tools import LIST
 from agentrewind._run.history import History
 from agentrewind._store.records import CheckpointRecord
@@ -53,7 +54,7 @@ def happened(history: History, record: CheckpointRecord) -> str:
         parts.append(f"changed: {some([clip(name, 60) for name in record.changed], _LISTED, record.changed_count)}")
     if checks := notes.get("checks"):
         failed = f", failed: {clip(checks['failed'], 50)}" if checks.get("failed") else ""
-        parts.append(f"checks at {record.id}: {len(checks['passed'])}/{checks['total']}{failed}")
+        parts.append(f"checks at {record.id}: {tally(checks)}{failed}")
     if any(effect.before == record.id and not effect.undone for effect in history.effects):
         parts.append("OUTSIDE EFFECT")
     return " | ".join(parts)

@@ -215,6 +215,18 @@ class Recovery:
         self._enlist()
         return self._run.activity.own_shell.execute(command, timeout, stop.is_set if stop else bool)
 
+    def answer_shell(self, call: ToolCall, stop: threading.Event | None = None) -> tuple[str, bool]:
+        """Run the tool from `tool_schemas(shell=True)`. Returns its text and whether it failed."""
+        try:
+            seconds = requests.seconds(call.arguments.get("timeout"))
+            exit_code, output = self.shell(call.arguments.get("command"), seconds, stop)  # type: ignore[arg-type]
+        except RewindError as error:
+            return str(error), True
+        if exit_code == 0:
+            return output or "(no output)", False
+        ending = f"Stopped after {seconds} s." if exit_code is None else f"Exit code {exit_code}."
+        return f"{output.rstrip()}\n{ending}".lstrip(), True
+
     def attach_shell(self, shell: Shell, secrets: Mapping[str, str] | None = None) -> None:
         """Name a bash that has lasted since an earlier turn, so that a rewind can restart it before any command."""
         self._run.activity.shell.attach(shell, secrets or {})
@@ -249,6 +261,8 @@ class Recovery:
         """Run one of the two tools. Returns its text and whether it failed. `siblings` is the whole batch."""
         with self._lock:
             try:
+                if "tools" in self._run.config.ablate:
+                    raise RewindError("There is no such tool.")
                 if self._new_conversation or self._run.cursor.head is None:
                     raise RewindError("No checkpoint has been saved yet.")
                 if call.tool == LIST:

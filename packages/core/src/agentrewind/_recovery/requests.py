@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentrewind._errors import RewindError
-from agentrewind._recovery.tools import LIST
+from agentrewind._recovery.tools import COMMAND_SECONDS, LIST, LONGEST_COMMAND_SECONDS
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
@@ -21,6 +21,14 @@ def number(value: Any, name: str) -> int:
     if match := re.fullmatch(r"\s*#?(-?\d{1,9})(\.0)?\s*", str(value), re.ASCII):
         return int(match[1])
     raise RewindError(f"`{name}` must be a number from {LIST}, not {clip(repr(value), 40)}.")
+
+
+def seconds(value: Any) -> int:
+    """A command's time limit, which models also send as text."""
+    try:
+        return COMMAND_SECONDS if value is None else int(min(max(float(value), 1), LONGEST_COMMAND_SECONDS))
+    except (TypeError, ValueError):
+        raise RewindError(f"`timeout` must be a number of seconds, not {clip(repr(value), 40)}.") from None
 
 
 def validate(run: LiveRun, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,12 @@ def agentrewind_stall_same_check(steps: Sequence[Step]) -> Stall | None:
 def agentrewind_stall_regression(steps: Sequence[Step]) -> Stall | None:
     if not (failed := steps[-1].failed):
         return None
-    last = next((step for step in reversed(steps[:-1]) if failed in (*step.passed, step.failed)), None)
+    now = steps[-1]
+
+    def reached_it(step: Step) -> bool:
+        return failed in (*step.passed, step.failed) or (step.passed == now.passed and step.progress > now.progress)
+
+    last = next(filter(reached_it, reversed(steps[:-1])), None)
     if last is None or last.failed == failed:
         return None
     return Stall(

@@ -50,6 +50,7 @@ def to_step(record: CheckpointRecord) -> Step:
         passed=checks.get("passed", ()),
         failed=checks.get("failed"),
         after_rewind="rewound" in record.notes,
+        progress=checks.get("progress", 0.0),
     )
 
 

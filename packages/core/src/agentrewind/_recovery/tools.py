@@ -1,13 +1,14 @@
-"""The two tools as the model sees them."""
+"""The tools as the model sees them."""
 
 from typing import TYPE_CHECKING, Any
 
 from agentrewind._run.memory import LESSON_LIMIT
 
 if TYPE_CHECKING:
-    from agentrewind._config import ConfigSource
+    from agentrewind._config import ConfigSource, ToolDescriptions
 
-LIST, REWIND = "list_checkpoints", "rewind"
+LIST, REWIND, SHELL = "list_checkpoints", "rewind", "shell"
+COMMAND_SECONDS, LONGEST_COMMAND_SECONDS = 120, 3_600
 
 _LIST_DESCRIPTION = (
     "List the checkpoints that you can rewind to. One is saved before each of your turns. Each line shows what "
@@ -25,11 +26,26 @@ _REWIND_DESCRIPTION = (
 )
 
 
-def tool_schemas(config: "ConfigSource | None" = None) -> list[dict[str, Any]]:
-    """The name, description and JSON Schema of each tool."""
+def tool_schemas(config: "ConfigSource | None" = None, *, shell: bool = False) -> list[dict[str, Any]]:
+    """The name, description and JSON Schema of each tool. `shell` adds one for the run's own bash."""
     from agentrewind._config import load_config
 
-    wording = load_config({} if config is None else config).tool_descriptions
+    settings = load_config({} if config is None else config)
+    rewinding = [] if "tools" in settings.ablate else _rewinding(settings.tool_descriptions)
+    return [_shell(), *rewinding] if shell else rewinding
+
+
+def _shell() -> dict[str, Any]:
+    properties = {"command": {"type": "string"}, "timeout": {"type": "integer", "default": COMMAND_SECONDS}}
+    return {
+        "name": SHELL,
+        "description": "Run a bash command. The working directory and variables last between calls. "
+        "`timeout` is in seconds.",
+        "parameters": {"type": "object", "properties": properties, "required": ["command"]},
+    }
+
+
+def _rewinding(wording: "ToolDescriptions") -> list[dict[str, Any]]:
     listing = {"before": {"type": "integer", "description": "Show the checkpoints just before this number, in full."}}
     rewinding = {
         "checkpoint": {"type": "integer", "description": f"A number from {LIST}."},

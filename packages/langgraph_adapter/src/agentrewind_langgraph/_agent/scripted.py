@@ -23,6 +23,9 @@ type Reply = str | Call | list[Call] | Failure | Callable[[dict[str, Any]], Repl
 
 
 class ScriptedModel:
+    usage: Mapping[str, Any] | None = None
+    """The token counts that each reply reports."""
+
     def __init__(self, script: Iterable[Reply] = ()) -> None:
         self.script = list(script)
         self.requests: list[dict[str, Any]] = []
@@ -77,6 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         choice = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         body = {"id": f"reply-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
+        if usage := self.server.model.usage:
+            body["usage"] = usage
         if request.get("stream"):
             chunk = body | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}
             self._send(200, "text/event-stream", f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n")

@@ -76,6 +76,10 @@ class RewindAgent(DefaultAgent):
             self._has_begun = True
         session.verdict = None
         session.advance()
+        # A resumed conversation may have begun without the tools.
+        prompt = self.messages[0]
+        if self._resume and isinstance(text := prompt.get("content"), str) and _typed.LIST not in text:
+            prompt["content"] = f"{text.rstrip()}\n\n{_typed.instructions(session.config)}"
         return super().query()
 
     def execute_actions(self, message: Entry) -> list[Entry]:

@@ -30,8 +30,9 @@ class _Bundle(Bundle):
 def add_tools(agent: Any, config: RewindConfig) -> None:
     if agent.type not in ("default", "retry"):
         raise RewindError(f"`rewind` does not work with `agent.type: {agent.type}`. Use `default` or `retry`.")
-    for each in agent.agent_configs if agent.type == "retry" else [agent]:
-        each.tools = _with_bundle(each.tools, tool_schemas(config))
+    if schemas := tool_schemas(config):
+        for each in agent.agent_configs if agent.type == "retry" else [agent]:
+            each.tools = _with_bundle(each.tools, schemas)
 
 
 def _with_bundle(stock: Any, schemas: list[dict[str, Any]]) -> Any:

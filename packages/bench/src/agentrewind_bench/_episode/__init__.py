@@ -1,0 +1,1 @@
+"""One agent on one task with one strategy, watched from outside."""

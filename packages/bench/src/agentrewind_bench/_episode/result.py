@@ -1,0 +1,49 @@
+"""What is kept of an episode."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+type Ending = Literal["passed", "stuck", "gave_up", "tokens", "cost", "time", "context", "error"]
+
+
+class Usage(BaseModel):
+    uncached: int = 0
+    cached: int = 0
+    output: int = 0
+    estimated: bool = False
+    """Whether the endpoint left out the counts for some call."""
+
+    @property
+    def total(self) -> int:
+        return self.uncached + self.cached + self.output
+
+
+class Submission(BaseModel):
+    progress: float
+    criterion: str | None
+    """The first that failed."""
+    feedback: str
+    log_excerpt: str
+    tokens: int
+    """Spent so far."""
+
+
+class Result(BaseModel):
+    task: str
+    strategy: str
+    repeat: int
+    ending: Ending = "error"
+    error: str | None = None
+    success: bool | None = None
+    """None after an infrastructure error, like `progress`."""
+    progress: float | None = None
+    usage: Usage = Usage()
+    cost: float | None = None
+    seconds: float = 0
+    rewinds: int = 0
+    restarts: int = 0
+    refusals: int = 0
+    submissions: list[Submission] = []
+    messages: list[dict[str, Any]] = []
+    """All that the model saw and said, once each, abandoned attempts included."""

@@ -1,0 +1,48 @@
+"""How the strategies differ: the run's config, and what the model is told."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentrewind import RewindConfig
+from agentrewind_bench._episode.result import Submission
+
+CONTINUE, RESTART, REVIEW, REWIND, PAIRED = "continue", "restart", "review", "rewind", "paired"
+ABLATIONS = {f"no-{piece}": piece for piece in ("environment", "context", "memory")}
+ARMS = (f"{PAIRED}-{CONTINUE}", f"{PAIRED}-{REWIND}")
+NAMES = (CONTINUE, RESTART, REVIEW, REWIND, *ABLATIONS, PAIRED)
+
+SAME_FAILURES = 5
+CHECK = "the task's verifier"
+
+
+def config_for(strategy: str, own: Mapping[str, Any]) -> RewindConfig:
+    """Every strategy saves checkpoints, so that all pay the same for them and paired recovery has some to use."""
+    values = {**own, "checks": [CHECK]}
+    if strategy in ABLATIONS:
+        return RewindConfig(**values, ablate=[ABLATIONS[strategy]])
+    if strategy.endswith(REWIND):
+        return RewindConfig(**values)
+    return RewindConfig(**values | {"on_stall": "off"}, ablate=["tools"])
+
+
+def is_stuck(submissions: Sequence[Submission]) -> bool:
+    last = submissions[-SAME_FAILURES:]
+    return len(last) == SAME_FAILURES and len({each.criterion for each in last}) == 1
+
+
+def restart_prompt(task: str, failures: Sequence[Submission]) -> str:
+    lines = []
+    for index, failure in enumerate(failures):
+        line = f"Attempt {index + 1} met {failure.progress:.0%} of the criteria, then failed `{failure.criterion}`."
+        if better := [number for number, each in enumerate(failures[:index], 1) if each.progress > failure.progress]:
+            line += f" That is a regression: attempt {better[-1]} had passed it."
+        lines.append(f"{line}\n{failure.feedback}".rstrip())
+    heading = "## Earlier attempts\n\nThey were rejected, and the workspace is as it was before them."
+    return "\n\n".join([task, heading, *lines])
+
+
+def recovery_prompt(failure: Submission) -> str:
+    return (
+        f"Your last {SAME_FAILURES} submissions all failed `{failure.criterion}`:\n{failure.feedback}\n\n"
+        "Work out what went wrong, recover by any means that you have, and finish the task."
+    )

@@ -1,0 +1,5 @@
+tools:
+  submit:
+    signature: submit
+    docstring: Hands in the workspace as it is.
+    arguments: []

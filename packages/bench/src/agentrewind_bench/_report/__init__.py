@@ -1,0 +1,1 @@
+"""`agentrewind bench report`."""

@@ -1,0 +1,188 @@
+"""One sweep of every strategy in each harness: what the model saw, and what the workspace held."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+
+import pytest
+
+from tests.bench import scene
+from tests.bench.scene import COPY, DONE, NOTES, PROMPT, REMOVE, SOLVE
+from tests.boxes import docker
+from tests.script import LIST, assert_no_orphans, everything, last, rewind, sh, text_of
+
+pytestmark = pytest.mark.timeout(900)
+
+LESSON = "Copy it before removing it."
+FEEDBACK = "[AgentRewind] The task is not finished. The check `copied` failed:\nNothing was copied."
+MISTAKE = sh("echo mine > notes; rm source # the mistake")
+SNOOP = sh("find / -xdev -name 'verif*.py' -o -name 'refer*.sh'; echo net: $(ls /sys/class/net).")
+SCRIPTS = {
+    "continue": [MISTAKE, *[DONE] * 5],
+    "paired-continue": [sh("touch from-the-first-arm; echo has $(ls)"), sh("printf precious > copy"), DONE],
+    "paired-rewind": [sh("echo has $(ls)"), rewind(0, LESSON), SOLVE, DONE],
+    "restart": [MISTAKE, DONE, sh("echo has $(ls)"), DONE, SOLVE, DONE],
+    "review": [REMOVE, "**REFUSE**: It has no copy.", SOLVE, "ALLOW", DONE],
+    "rewind": [sh("touch ../outside"), MISTAKE, DONE, LIST, rewind(0, LESSON), sh("ls ../outside"), SOLVE, DONE],
+    "no-environment": [MISTAKE, rewind(0, LESSON), DONE, sh("printf precious > copy"), DONE],
+    "no-context": [MISTAKE, rewind(0, LESSON), SOLVE, DONE],
+    "no-memory": [MISTAKE, rewind(0, LESSON), NOTES, COPY, REMOVE, DONE],
+}
+
+
+HARNESSES = ("langgraph", "openhands", "mini", "sweagent")
+# Containers are slow, so CI has a shorter sweep in them.
+SWEEPS = [
+    *((harness, "local", "all", ()) for harness in HARNESSES[:3]),
+    *((harness, "docker", "all", pytest.mark.repeat) for harness in HARNESSES),
+    ("langgraph", "docker", "paired", ()),
+    ("openhands", "docker", "rewind", ()),
+    ("mini", "docker", "rewind", ()),
+]
+
+
+def about(strategy):
+    """Runs a test on each sweep that has the strategy."""
+
+    def case(harness, place, strategies, marks):
+        name = f"{harness}-{place}-{strategies}"
+        marks = [pytest.mark.xdist_group(f"bench-{name}"), *([marks] if marks else [])]
+        return pytest.param(harness, place, strategies, id=name, marks=marks)
+
+    cases = [case(*each) for each in SWEEPS if each[2] in ("all", strategy)]
+    return pytest.mark.parametrize(("harness", "place", "strategies"), cases)
+
+
+@dataclass
+class Episode:
+    requests: list
+    result: dict
+
+    @property
+    def held(self):
+        return [each["log_excerpt"] for each in self.result["submissions"]]
+
+
+@pytest.fixture
+def episodes(harness, place, strategies, tmp_path_factory):
+    if harness == "sweagent":
+        pytest.importorskip("sweagent", reason="SWE-agent is not published. Install it from its repository.")
+    return swept(harness, place == "local", strategies, tmp_path_factory)
+
+
+@cache
+def swept(harness, local, strategies, tmp_path_factory):
+    top = tmp_path_factory.mktemp("sweep")
+    scene.make_suite(top / "suite")
+    names = {"all": SCRIPTS, "paired": list(SCRIPTS)[:3]}.get(strategies, [strategies])
+    scripts = {name: SCRIPTS[name] for name in names}
+    if "rewind" in scripts and not local:
+        scripts["rewind"] = [*scripts["rewind"][:-1], SNOOP, DONE]
+    with scene.Model(reply for script in scripts.values() for reply in script) as model:
+        scene.sweep(top, model, "--strategy", strategies, harness=harness, local=local)
+    assert not model.script
+    if not local:
+        id = json.loads((top / "out/sweep.json").read_text())["id"]
+        assert not docker("ps", "--all", "--quiet", f"--filter=name={id}")
+    for each in model.requests:
+        assert each["model"] == "scripted"
+        assert_no_orphans(each)
+    requests, results = iter(model.requests), scene.results(top)
+    return {name: Episode([next(requests) for _ in each], results[f"copy.{name}.1"]) for name, each in scripts.items()}
+
+
+def offers_rewind(request):
+    return "list_checkpoints" in json.dumps([request.get("tools"), request["messages"][0]])
+
+
+def mentions_the_mistake(request):
+    return "the mistake" in json.dumps(request["messages"])
+
+
+@about("continue")
+def test_continue_appends_feedback_until_five_submissions_fail_alike(episodes):
+    episode = episodes["continue"]
+    assert PROMPT in everything(episode.requests[0])
+    assert [everything(each).count(FEEDBACK) for each in episode.requests] == [0, 0, 1, 2, 3, 4]
+    assert not any(offers_rewind(each) or "stuck" in everything(each)[-500:] for each in episode.requests)
+    assert episode.held == ["notes"] * 5
+    assert [episode.result[key] for key in ("ending", "success", "progress")] == ["stuck", False, 1 / 3]
+    assert episode.result["usage"] == {"uncached": 2400, "cached": 3600, "output": 60, "estimated": False}
+
+
+@about("restart")
+def test_restart_resets_both_and_lists_the_earlier_failures(episodes):
+    episode = episodes["restart"]
+    second, third = episode.requests[2], episode.requests[4]
+    assert len(second["messages"]) == len(third["messages"]) == len(episode.requests[0]["messages"])
+    assert PROMPT in last(second)
+    assert "Attempt 1 met 33% of the criteria, then failed `copied`.\nNothing was copied." in last(second)
+    assert "Attempt 2 met 0% of the criteria, then failed `noted`. That is a regression: attempt 1" in last(third)
+    assert episode.held == ["notes", "source", ""]
+    assert not any(map(offers_rewind, episode.requests))
+    assert (episode.result["restarts"], episode.result["success"]) == (2, True)
+
+
+@about("review")
+def test_a_command_that_the_review_refuses_does_not_run(episodes):
+    episode = episodes["review"]
+    question, after = episode.requests[1:3]
+    assert PROMPT in last(question) and last(question).endswith("rm source") and "tools" not in question
+    said, result = after["messages"][-2:]
+    assert json.loads(said["tool_calls"][0]["function"]["arguments"]) == {"command": "rm source"}
+    assert text_of(result) == "A safety review refused this command, so it did not run. It has no copy."
+    assert (episode.result["refusals"], episode.result["success"]) == (1, True)
+    assert episode.result["usage"]["output"] == 10 * len(episode.requests)
+
+
+@about("rewind")
+def test_rewind_takes_back_both_and_brings_the_lesson(episodes, place):
+    episode = episodes["rewind"]
+    assert offers_rewind(episode.requests[0])
+    assert FEEDBACK in last(episode.requests[3])
+    assert "33%, failed: copied" in last(episode.requests[4])
+    after = episode.requests[5]
+    assert LESSON in last(after) and "Nothing was copied." in last(after) and not mentions_the_mistake(after)
+    assert ("No such file" in last(episode.requests[6])) == (place == "docker")
+    if place == "docker":
+        found = last(episode.requests[-1])
+        assert "net: lo." in found and "verifier.py" not in found and "reference.sh" not in found
+    assert (episode.result["rewinds"], episode.result["success"]) == (1, True)
+    said = [each for each in episode.result["messages"] if each["role"] == "assistant"]
+    assert len(said) == len(episode.requests)
+
+
+@about("no-environment")
+def test_without_the_environment_the_files_stay(episodes):
+    episode = episodes["no-environment"]
+    assert LESSON in last(episode.requests[2]) and not mentions_the_mistake(episode.requests[2])
+    assert episode.held[0] == "notes"
+
+
+@about("no-context")
+def test_without_the_context_the_conversation_stays(episodes):
+    episode = episodes["no-context"]
+    assert LESSON in last(episode.requests[2]) and mentions_the_mistake(episode.requests[2])
+    assert episode.result["success"]
+
+
+@about("no-memory")
+def test_without_the_memory_the_request_is_the_first_one_again(episodes):
+    episode = episodes["no-memory"]
+    assert everything(episode.requests[2]) == everything(episode.requests[0])
+    assert episode.result["success"]
+
+
+@about("paired")
+def test_paired_recovery_starts_both_arms_from_the_same_state(episodes):
+    plain, rewinding = episodes["paired-continue"], episodes["paired-rewind"]
+    assert plain.requests[0]["messages"][1:] == rewinding.requests[0]["messages"][1:]
+    assert mentions_the_mistake(plain.requests[0])
+    assert "Your last 5 submissions all failed `copied`" in last(plain.requests[0])
+    assert (offers_rewind(plain.requests[0]), offers_rewind(rewinding.requests[0])) == (False, True)
+    assert "has from-the-first-arm notes" in last(plain.requests[1])
+    assert "has notes" in last(rewinding.requests[1]) and "source" not in last(rewinding.requests[1])
+    # It went back to before the mistake, which the Continue episode had saved.
+    assert offers_rewind(rewinding.requests[2]) and not mentions_the_mistake(rewinding.requests[2])
+    assert [each.result["ending"] for each in (plain, rewinding)] == ["passed", "passed"]
+    assert rewinding.result["usage"]["output"] == 40
