@@ -14,14 +14,14 @@ def pooled_auc(task: Integers, success: Flags, score: Floats) -> Estimate:
     successes, failures = order[success[order]], order[~success[order]]
     below, not_above = (np.searchsorted(score[failures], score[successes], side) for side in ("left", "right"))
     success_task, failure_task = bootstrap.task[successes], bootstrap.task[failures]
-    wins, pairs = np.zeros((2, len(bootstrap.weights)))
-    running = np.zeros(len(failures) + 1, dtype=np.int64)
-    for resample, weights in enumerate(bootstrap.weights):
-        np.cumsum(weights[failure_task], dtype=np.int64, out=running[1:])
-        copies = weights[success_task].astype(np.int64)
-        wins[resample] = copies @ (running[below] + running[not_above]) / 2
-        pairs[resample] = copies.sum() * running[-1]
-    return bootstrap.estimate(ratio(wins, pairs))
+    aucs = []
+    for weights in bootstrap.blocks(len(task)):
+        failures_so_far = np.zeros((len(weights), len(failures) + 1), dtype=np.int64)
+        np.cumsum(weights.take(failure_task, axis=1), axis=1, dtype=np.int64, out=failures_so_far[:, 1:])
+        beaten = (failures_so_far.take(below, axis=1) + failures_so_far.take(not_above, axis=1)) / 2
+        copies = weights.take(success_task, axis=1).astype(np.float64)
+        aucs.append(ratio((copies * beaten).sum(axis=1), copies.sum(axis=1) * failures_so_far[:, -1]))
+    return bootstrap.estimate(np.concatenate(aucs))
 
 
 def within_task_auc(task: Integers, success: Flags, score: Floats) -> Estimate:
@@ -37,9 +37,7 @@ def within_task_auc(task: Integers, success: Flags, score: Floats) -> Estimate:
     failures = np.sort(key[~success])
     below_with_half_of_ties = (np.searchsorted(failures, key, "left") + np.searchsorted(failures, key, "right")) / 2
     beaten = below_with_half_of_ties - np.searchsorted(failures, task_start)
-    wins, pairs = bootstrap.totals(
-        [bootstrap.by_task(beaten * success), bootstrap.by_task(success) * bootstrap.by_task(~success)]
-    )
+    wins, pairs = bootstrap.totals([beaten, bootstrap.by_task(~success)[task]], np.flatnonzero(success))
     return bootstrap.estimate(wins / pairs)
 
 

@@ -3,15 +3,18 @@
 A figure is computed as an array along `Bootstrap.weights`: first on the data as it is, then on each resample.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agentrewind_bench._audit.attempts import Floats, Integers
 
 RESAMPLES = 1_000
 CONFIDENCE = 0.95
-_TASKS_PER_BLOCK = 4_096
+_ROWS_PER_BLOCK = 1_024
+_CELLS_PER_BLOCK = 100_000
 # Sums that should cancel leave a residue, which must not pass for a gain.
 _DECIMALS = 12
 
@@ -29,20 +32,28 @@ class Bootstrap:
         self.tasks = len(names)
         random = np.random.default_rng(0)
         # How often each task is drawn. A byte each keeps 150,000 tasks to 150 MB.
-        self.weights = np.ones((1 + RESAMPLES, self.tasks), dtype=np.uint8)
-        for resample in self.weights[1:]:
-            resample[:] = np.bincount(random.integers(self.tasks, size=self.tasks), minlength=self.tasks)
+        self.weights = np.empty((1 + RESAMPLES, self.tasks), dtype=np.uint8)
+        for block in self.blocks(self.tasks):
+            draws = random.integers(self.tasks, size=block.shape) + self.tasks * np.arange(len(block))[:, None]
+            block[:] = np.bincount(draws.ravel(), minlength=block.size).reshape(block.shape)
+        self.weights[0] = 1
+
+    def blocks(self, width: int) -> Iterator[NDArray[np.uint8]]:
+        """The weights, in as many resamples at a time as stay in the cache when each needs `width` numbers."""
+        step = max(_CELLS_PER_BLOCK // width, 1)
+        return (self.weights[start : start + step] for start in range(0, len(self.weights), step))
 
     def by_task(self, values: np.ndarray) -> Floats:
         """Sums a value that each attempt has."""
         return np.bincount(self.task, values, minlength=self.tasks).astype(np.float64)
 
-    def totals(self, by_task: list[Floats]) -> Floats:
-        """A row for each given column, holding its sum in each resample."""
-        totals = np.zeros((len(by_task), 1 + RESAMPLES))
-        for start in range(0, self.tasks, _TASKS_PER_BLOCK):
-            block = slice(start, start + _TASKS_PER_BLOCK)
-            totals += np.array([column[block] for column in by_task]) @ self.weights[:, block].T.astype(np.float64)
+    def totals(self, columns: list[np.ndarray], rows: Integers) -> Floats:
+        """For each column of values that the attempts have, its sum over these rows in each resample."""
+        totals = np.zeros((len(columns), 1 + RESAMPLES))
+        for start in range(0, len(rows), _ROWS_PER_BLOCK):
+            block = rows[start : start + _ROWS_PER_BLOCK]
+            weights = self.weights.take(self.task[block], axis=1).astype(np.float64)
+            totals += np.array([column[block] for column in columns]) @ weights.T
         return totals
 
     def estimate(self, figure: Floats) -> Estimate:
@@ -51,7 +62,7 @@ class Bootstrap:
             return Estimate()
         if self.tasks < 2:
             return Estimate(_tidy(figure[0]))
-        low, high = np.nanquantile(figure[1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+        low, high = np.quantile(figure[1:][~np.isnan(figure[1:])], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
         return Estimate(_tidy(figure[0]), (_tidy(low), _tidy(high)))
 
     def simultaneous(self, figures: list[Floats]) -> list[Estimate]:

@@ -1,6 +1,6 @@
 """Stopping low scorers, against never stopping and against stopping as many at random."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -35,6 +35,18 @@ class _Payoff(NamedTuple):
 
     solved: Floats
     tokens: Floats
+
+
+class _Terms(NamedTuple):
+    """What every figure at one cap is a sum of."""
+
+    solved: Floats
+    tokens: Floats
+    gain: Floats
+    """From stopping instead of continuing."""
+    extra_tokens: Floats
+    task_gain: Floats
+    """The mean gain of the task's active attempts."""
 
 
 def replayed(attempts: Attempts) -> Flags:
@@ -90,8 +102,23 @@ def _grid(
     caps: Sequence[int],
     thresholds: Sequence[float],
 ) -> list[Setting]:
-    stops = {threshold: active & (score < threshold) for threshold in thresholds}
-    found = [each for cap in caps for each in _at_cap(bootstrap, cap, *payoffs(cap), active, stops)]
+    """The thresholds must ascend."""
+    columns: list[np.ndarray] = [np.ones(len(active)), active]
+    for cap in caps:
+        columns += _terms(bootstrap, *payoffs(cap), active)
+    # Each threshold stops one more band of scores, so one pass over the attempts serves the whole grid.
+    band = np.where(active, np.searchsorted(thresholds, score, side="right"), len(thresholds))
+    sums = np.cumsum([bootstrap.totals(columns, np.flatnonzero(band == n)) for n in range(len(thresholds) + 1)], axis=0)
+    *stopped, everyone = sums / sums[-1, 0]
+
+    found = []
+    for position, cap in enumerate(caps):
+        start = 2 + position * len(_Terms._fields)
+        terms = slice(start, start + len(_Terms._fields))
+        for threshold, chosen in zip(thresholds, stopped, strict=True):
+            # Matched again in each resample.
+            chance = ratio(chosen[1], everyone[1], 0)
+            found.append(_setting(bootstrap, cap, threshold, chance, _Terms(*everyone[terms]), _Terms(*chosen[terms])))
     over_continue = bootstrap.simultaneous([gain for _, gain, _ in found])
     over_random = bootstrap.simultaneous([gain for _, _, gain in found])
     return [
@@ -100,40 +127,26 @@ def _grid(
     ]
 
 
-def _at_cap(
-    bootstrap: Bootstrap, cap: int, continued: _Payoff, stopped: _Payoff, active: Flags, stops: dict[float, Flags]
-) -> Iterator[tuple[Setting, Floats, Floats]]:
-    """Each setting, with its resampled gains over continuing and over random."""
-    by_task, estimate = bootstrap.by_task, bootstrap.estimate
+def _terms(bootstrap: Bootstrap, continued: _Payoff, stopped: _Payoff, active: Flags) -> _Terms:
     gain, extra_tokens = (stopped.solved - continued.solved) * active, (stopped.tokens - continued.tokens) * active
-    task_mean_gain = ratio(by_task(gain), by_task(active), 0)[bootstrap.task]
-    overall = [np.ones(len(active)), *continued]
-    # Everything is a sum over tasks, which makes all resamples one matrix product.
-    sums = bootstrap.totals(
-        [by_task(values) for values in overall]
-        + [
-            by_task(values * chosen)
-            for chosen in (active, *stops.values())
-            for values in (active, gain, extra_tokens, task_mean_gain)
-        ]
-    )
-    solved, tokens = sums[1 : len(overall)] / sums[0]
-    all_active, *by_threshold = (sums[len(overall) :] / sums[0]).reshape(1 + len(stops), 4, -1)
-    active_share, gain_of_all, tokens_of_all, _ = all_active
-    continuing = Outcome(estimate(solved), estimate(tokens))
+    task_gain = ratio(bootstrap.by_task(gain), bootstrap.by_task(active), 0)[bootstrap.task] * active
+    return _Terms(continued.solved, continued.tokens, gain, extra_tokens, task_gain)
 
-    for threshold, (share, learned_gain, learned_tokens, gain_by_task) in zip(stops, by_threshold, strict=True):
-        # Matched again in each resample.
-        chance = ratio(share, active_share, 0)
-        random_gain = chance * gain_of_all
-        setting = Setting(
-            cap,
-            threshold,
-            estimate(chance).value,
-            continuing,
-            learned=Outcome(estimate(solved + learned_gain), estimate(tokens + learned_tokens)),
-            random=Outcome(estimate(solved + random_gain), estimate(tokens + chance * tokens_of_all)),
-            between=estimate(gain_by_task - random_gain),
-            within=estimate(learned_gain - gain_by_task),
-        )
-        yield setting, learned_gain, learned_gain - random_gain
+
+def _setting(
+    bootstrap: Bootstrap, cap: int, threshold: float, chance: Floats, everyone: _Terms, stopped: _Terms
+) -> tuple[Setting, Floats, Floats]:
+    """Takes sums divided by the number of attempts. Also gives the resampled gains over continuing and over random."""
+    estimate, solved, tokens = bootstrap.estimate, everyone.solved, everyone.tokens
+    random_gain = chance * everyone.gain
+    setting = Setting(
+        cap,
+        threshold,
+        estimate(chance).value,
+        continuing=Outcome(estimate(solved), estimate(tokens)),
+        learned=Outcome(estimate(solved + stopped.gain), estimate(tokens + stopped.extra_tokens)),
+        random=Outcome(estimate(solved + random_gain), estimate(tokens + chance * everyone.extra_tokens)),
+        between=estimate(stopped.task_gain - random_gain),
+        within=estimate(stopped.gain - stopped.task_gain),
+    )
+    return setting, stopped.gain, stopped.gain - random_gain

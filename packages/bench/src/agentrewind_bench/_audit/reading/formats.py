@@ -8,7 +8,7 @@ from typing import Any
 from agentrewind import RewindError
 from agentrewind.adapter import clip
 from agentrewind_bench._audit.limits import MAX_FILE_BYTES
-from agentrewind_bench._audit.reading.rows import Row, check_count, find_columns, lines, quoted
+from agentrewind_bench._audit.reading.rows import Row, check_count, check_length, find_columns, lines, quoted
 from agentrewind_bench._audit.reading.spreadsheet import csv_rows
 
 _PARQUET_BATCH = 10_000
@@ -38,6 +38,7 @@ def _check_size(path: Path) -> None:
 
 
 def _json_rows(path: Path) -> Iterator[Row]:
+    check_length((line for line in lines(path) if line.strip()), path)
     for number, line in enumerate(lines(path), 1):
         if line.strip():
             place = f"{path}, line {number}"

@@ -12,7 +12,7 @@ from agentrewind_bench._audit.attempts import Attempts, Flags, Floats, Integers
 from agentrewind_bench._audit.reading.cells import read_messages, read_name, read_success
 from agentrewind_bench._audit.reading.formats import read_rows
 from agentrewind_bench._audit.reading.numbers import is_absent, read_numbers
-from agentrewind_bench._audit.reading.rows import Row, check_count, quoted
+from agentrewind_bench._audit.reading.rows import Row, quoted
 from agentrewind_bench._audit.transcript import length
 
 _LEADING_ZEROS = re.compile(r"^0+(?=\d+$)")
@@ -80,20 +80,21 @@ def load(path: Path, strategy: str | None) -> Attempts:
 def _read_attempts(path: Path, strategy: str | None) -> tuple[list[_Attempt], int]:
     """Also counts those that have no outcome."""
     read = []
-    count = 0
-    for count, row in enumerate(read_rows(path, strategy), 1):
-        check_count(count, path)
+    left_out = 0
+    for row in read_rows(path, strategy):
         if "success" not in row.cells:
             raise RewindError(f"{row.place}: success is missing.")
-        if row.cells["success"] is not None:
-            try:
-                read.append(_read_attempt(row))
-            except ValueError as error:
-                raise RewindError(f"{row.place}: {error}.") from None
+        if row.cells["success"] is None:
+            left_out += 1
+            continue
+        try:
+            read.append(_read_attempt(row))
+        except ValueError as error:
+            raise RewindError(f"{row.place}: {error}.") from None
     if not read:
-        cause = f": success is null, an infrastructure error, in all {count:,}" if count else ""
+        cause = f": success is null, an infrastructure error, in all {left_out:,}" if left_out else ""
         raise RewindError(f"{path} has no attempts to audit{cause}.")
-    return read, count - len(read)
+    return read, left_out
 
 
 def _read_attempt(row: Row) -> _Attempt:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +44,11 @@ def quoted(value: Any) -> str:
 def check_count(count: int, path: Path) -> None:
     if count > MAX_ATTEMPTS:
         raise RewindError(f"{path} has more than {MAX_ATTEMPTS:,} attempts, the limit. Audit a sample of whole tasks.")
+
+
+def check_length(records: Iterable[object], path: Path) -> None:
+    """Counting is far quicker than reading, so a file that is too long is refused at once."""
+    check_count(sum(1 for _ in islice(records, MAX_ATTEMPTS + 1)), path)
 
 
 def lines(path: Path) -> Iterator[str]:
