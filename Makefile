@@ -1,6 +1,6 @@
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
-GROUPS := --group dev --group openhands --group ray --group sweagent
+GROUPS := --group dev --group bench --group browser --group openhands --group sweagent
 WEB_APP := packages/openhands_adapter/web-app-constraints.txt
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate \
@@ -9,7 +9,7 @@ COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annot
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-web-app lint format bench constraints
+.PHONY: install demo test test-web-app lint format bench bench-audit constraints
 
 install: .venv/.installed
 
@@ -36,6 +36,9 @@ format: install
 
 bench: install
 	$(BIN)/python -m benchmarks --uv $(UV) $(ARGS)
+
+bench-audit: install
+	$(BIN)/python -m benchmarks.audit
 
 # Pins the newest versions that resolve. Run the tests before committing the result.
 constraints: | $(UV)

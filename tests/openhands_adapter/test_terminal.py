@@ -189,3 +189,9 @@ def test_a_failed_command_shows_in_the_list(start):
 def test_a_shell_other_than_bash_is_refused(start):
     with pytest.raises(RewindError, match="Only the state of bash"):
         start(terminal("subprocess", shell_path="/bin/sh")).play()
+
+
+def test_a_terminal_on_this_machine_is_refused_when_a_container_is_rewound(start):
+    chat = start(terminal("subprocess"), agent={"container": "any"})
+    with pytest.raises(RewindError, match="The tool terminal works on this machine"):
+        chat.play()

@@ -2,8 +2,10 @@
 
 from contextlib import closing
 
+import pytest
+
 from agentrewind import plugins
-from agentrewind.adapter import Context, Message, Recovery
+from agentrewind.adapter import Context, Message, Recovery, ToolCall, tool_schemas
 
 CONTEXT = Context([Message("task", "user", "Do the task.")])
 
@@ -44,3 +46,48 @@ def test_a_plugin_adds_a_stall_signal_and_a_broken_one_stops_nothing(workspace, 
         assert "the build is red" in recovery.step(CONTEXT).message
         assert recovery.step(CONTEXT) is None
     assert "failed in agentrewind_stall" in caplog.text
+
+
+def test_a_check_of_ordered_criteria_is_judged_by_its_criterion(workspace, plug_in):
+    results = [("b", 0.25), ("b", 0.25), ("d", 0.75), *[("c", 0.5)] * 5]
+
+    class Verifier:
+        @plugins.hookimpl
+        def agentrewind_check(self):
+            return plugins.CheckResult(False, "Not yet.", *results.pop(0))
+
+    plug_in(Verifier())
+    notices = []
+    with opened(workspace, checks=["verify"]) as recovery:
+        while results:
+            while change := recovery.step(CONTEXT):
+                notices.append(change.event["evidence"])
+            verdict = recovery.submit(CONTEXT)
+            assert (verdict.status == "continue") == bool(results)
+    assert notices == [
+        "the check `b` has failed again",
+        "the check `c` passed at checkpoint 3 and fails now",
+        "the check `c` has failed again",
+    ]
+    assert verdict.message.endswith("Checkpoint 3 had the most progress, 75% of the checks.")
+
+
+def test_ablated_tools_are_neither_offered_nor_answered(workspace):
+    assert [each["name"] for each in tool_schemas({"ablate": ["tools"]}, shell=True)] == ["shell"]
+    with opened(workspace, ablate=["tools"]) as recovery:
+        recovery.step(CONTEXT)
+        _, failed = recovery.answer(ToolCall("1", "rewind", {"checkpoint": 0, "lesson": "Try again."}))
+        assert failed and not recovery.rewind_asked
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [
+        ({"command": "echo hi", "timeout": "5"}, ("hi\n", False)),
+        ({"command": "true", "timeout": "soon"}, ("`timeout` must be a number of seconds, not 'soon'.", True)),
+        ({}, ("None is not a command. Give text without NUL characters.", True)),
+    ],
+)
+def test_the_shell_tool_takes_what_models_send(workspace, arguments, answer):
+    with opened(workspace) as recovery:
+        assert recovery.answer_shell(ToolCall("1", "shell", arguments)) == answer

@@ -29,11 +29,16 @@ class Outcome:
     feedback: str | None
 
 
-def tally(recorded: Mapping[str, Any], between: str = "/") -> str:
-    """How far the checks got, as in 2/5."""
+def reach(recorded: Mapping[str, Any]) -> float:
+    """How many checks passed, counting part of one that has criteria."""
+    return len(recorded["passed"]) + float(recorded.get("progress", 0))
+
+
+def tally(recorded: Mapping[str, Any], *, in_words: bool = False) -> str:
+    """As in 2/5, or 40% if a check has criteria."""
     if "progress" in recorded:
-        return f"{(len(recorded['passed']) + recorded['progress']) / recorded['total']:.0%}"
-    return f"{len(recorded['passed'])}{between}{recorded['total']}"
+        return f"{reach(recorded) / recorded['total']:.0%}" + " of the checks" * in_words
+    return ("{} of {} checks" if in_words else "{}/{}").format(len(recorded["passed"]), recorded["total"])
 
 
 def run_checks(run: "LiveRun") -> Outcome:

@@ -53,7 +53,7 @@ def with_best(run: LiveRun, verdict: Verdict) -> Verdict:
     if verdict.status not in ("failed", "stopped") or not (best := _most_progress(run)):
         return verdict
     text = verdict.message or "[AgentRewind] The run was stopped before its checks passed."
-    text += f" Checkpoint {best.id} had the most progress, {checks.tally(best.notes['checks'], ' of ')} checks."
+    text += f" Checkpoint {best.id} had the most progress, {checks.tally(best.notes['checks'], in_words=True)}."
     if run.config.restore_best and best.id != run.cursor.head:
         with tolerated(run, f"The workspace could not be returned to checkpoint {best.id}"):
             rewinding.rewind(run, Request("best", best.id))
@@ -66,8 +66,4 @@ def _most_progress(run: LiveRun) -> CheckpointRecord | None:
     start, history = run.cursor.notes.get("task", 0), run.history
     checked = [history.checkpoints[number] for number in sorted(history.conversation(), reverse=True)]
     checked = [record for record in checked if "checks" in record.notes and record.id >= start]
-    return max(checked, key=lambda record: _reach(record.notes["checks"]), default=None)
-
-
-def _reach(recorded: dict[str, Any]) -> float:
-    return len(recorded["passed"]) + float(recorded.get("progress", 0))
+    return max(checked, key=lambda record: checks.reach(record.notes["checks"]), default=None)
