@@ -9,7 +9,7 @@ COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annot
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-web-app lint format bench bench-audit constraints
+.PHONY: install demo test test-install test-web-app lint format bench bench-audit constraints
 
 install: .venv/.installed
 
@@ -18,6 +18,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+# Installs the last commit outside the checkout, as users do.
+test-install: install
+	UV=$(abspath $(UV)) $(BIN)/pytest -m install tests/test_install.py $(ARGS)
 
 # The OpenHands adapter on the SDK that the web app pins, with the web app installed.
 test-web-app: .venv-web-app/.installed

@@ -21,6 +21,11 @@ def test_own_loop():
     assert output.endswith("['fix.py', 'fixtures.json']\n")
 
 
+def test_two_approaches():
+    verdicts, original = run("two_approaches.py").splitlines()
+    assert verdicts == "{'round': True, 'truncate': False}" and "NotImplementedError" in original
+
+
 def test_database_part():
     assert run("database_part.py").endswith("Also restored: database\n[('tea',), ('cake',)]\n")
 

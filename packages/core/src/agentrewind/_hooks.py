@@ -125,5 +125,10 @@ def agentrewind_event(event: Event) -> None:
 
 
 @_hookspec
+def agentrewind_harnesses() -> Mapping[str, str] | None:
+    """For `doctor`: the distributions that an adapter drives, each with the versions that it supports."""
+
+
+@_hookspec
 def agentrewind_commands(app: "typer.Typer") -> None:
     """Add commands to `agentrewind`."""

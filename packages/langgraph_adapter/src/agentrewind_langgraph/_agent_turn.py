@@ -142,7 +142,7 @@ class AgentTurn:
             return recovery
 
     def _begin(self, recovery: Recovery, state: State) -> None:
-        if self._settings.from_store:
+        if self._settings.resume is not None and not state.get(TOKEN):
             recovery.begin_from_store()
         else:
             transcript = _messages.transcript(state["messages"])

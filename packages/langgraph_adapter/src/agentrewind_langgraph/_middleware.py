@@ -38,6 +38,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
 
     `workspace` is a directory or a `Container`, or a function from the thread id to one. `carry` names state keys
     that only go forward, such as your own count of spending. `shell` adds a persistent bash in the workspace.
+    `resume` names a run to go on with from the store alone, such as a fork or one that was pulled.
     """
 
     state_schema = RewindState
@@ -50,8 +51,10 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         store: PathName | None = None,
         carry: Collection[str] = (),
         shell: bool = False,
+        resume: str | None = None,
     ) -> None:
         self._settings = Settings(workspace, config, store, carry)
+        self._settings.resume = resume
         self._turns: dict[int, AgentTurn] = {}
         self._lock = threading.Lock()
         self.tools = rewind_tools(self._settings.config, shell=shell)

@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from agentrewind import RewindError
-from agentrewind.adapter import ConfigSource, Recovery, load_config
+from agentrewind.adapter import ConfigSource, Recovery, clip, load_config, saved_run
 from agentrewind.docker import Container
 
 type PathName = str | os.PathLike[str]
@@ -43,8 +43,8 @@ class _Recovery(Recovery):
 
 class Settings:
     harness = "RewindMiddleware"
-    from_store = False
-    """Whether the agent starts with no state, and takes the run's."""
+    resume: str | None = None
+    """A run whose state a new thread takes from the store."""
     details: Mapping[str, Any] | None = None
     withheld: Collection[str] = ()
 
@@ -65,6 +65,8 @@ class Settings:
 
     def name(self, workspace: str, thread: Any, namespace: Sequence[str]) -> str:
         """Thread "1" exists in every project, so its name is not enough."""
+        if self.resume is not None:
+            return self.resume
         if thread is None:
             return f"langgraph-{uuid.uuid4().hex[:8]}"
         digest = sha256(ascii([workspace, str(thread), *namespace]).encode()).hexdigest()
@@ -76,6 +78,8 @@ class Settings:
         protected = [os.path.abspath(os.path.join(each, ".langgraph_api")) for each in directories]
         for database in (path for saver in savers for path in _databases(saver) if path):
             protected += [database + suffix for suffix in ("", "-wal", "-shm", "-journal")]
+        if self.resume is not None and not saved_run(self.resume, self._store):
+            raise RewindError(f"There is no run called {clip(self.resume, 80)}. `agentrewind runs` lists them.")
         name = self.name(key_of(workspace), thread, namespace)
         return _Recovery(
             name,

@@ -13,3 +13,8 @@ def agentrewind_commands(app: "typer.Typer") -> None:
     from agentrewind_openhands._install import commands
 
     app.add_typer(commands, name="openhands")
+
+
+@hookimpl
+def agentrewind_harnesses() -> dict[str, str]:
+    return {"openhands-sdk": ">=1.34,<2"}

@@ -14,3 +14,10 @@ def agentrewind_commands(app: "typer.Typer") -> None:
 
     app.add_typer(sweagent, name="sweagent")
     app.add_typer(mini, name="mini")
+
+
+@hookimpl
+def agentrewind_harnesses() -> dict[str, str]:
+    from agentrewind_sweagent._versions import SUPPORTED
+
+    return SUPPORTED

@@ -97,7 +97,7 @@ class Session:
             harness=harness,
             config=self.config,
             protected=[place.protected] if place.protected else [],
-            details=self._details | {"trajectory": place.trajectory and os.path.abspath(place.trajectory)},
+            details=self._details | {"local": {"trajectory": place.trajectory and os.path.abspath(place.trajectory)}},
             variables=_variables(place.run_command) if self.config.checks or self.config.services else None,
         )
         if "litellm" in sys.modules:
@@ -137,6 +137,10 @@ class Session:
         """Call before each model call."""
         while change := self.recovery.step(self.context()):
             self._apply(change)
+        # A run that was pulled must be told where it is now.
+        if self._resumes and (reminder := self.recovery.reminder(self.context().transcript)):
+            self._note(reminder)
+            self.recovery.amend(self.context())
 
     def answer(self, call: ToolCall, siblings: Sequence[ToolCall] = ()) -> tuple[str, bool]:
         if call.arguments.keys() == {_typed.UNREADABLE}:
@@ -191,7 +195,7 @@ class Session:
         if not isinstance(workspace := place.workspace, str):
             move(self.name, workspace.name_or_id if isinstance(workspace, Container) else workspace)
         with suppress(OSError, ValueError, KeyError, TypeError):
-            trajectory = json.loads(Path(saved.details["trajectory"]).read_bytes())
+            trajectory = json.loads(Path(saved.details["local"]["trajectory"]).read_bytes())
             self.earlier = trajectory if trajectory["info"][KEY]["run"] == self.name else {}
         if not self.earlier:
             log.warning("AgentRewind: the trajectory of %s has gone, so its cost is counted from zero.", self.name)

@@ -6,18 +6,22 @@ from packaging.specifiers import SpecifierSet
 
 from agentrewind import RewindError
 
+SUPPORTED = {"sweagent": "==1.1.*", "swe-rex": ">=1.4,<2", "mini-swe-agent": ">=2.4,<3"}
+
 
 def require_sweagent() -> None:
     way_out = "Run `pip install -e .` in a clone of github.com/SWE-agent/SWE-agent. The published package is stale."
-    _require("sweagent", "==1.1.*", way_out)
-    _require("swe-rex", ">=1.4,<2", "Run `pip install 'swe-rex>=1.4,<2'`.")
+    _require("sweagent", way_out)
+    _require("swe-rex")
 
 
 def require_mini() -> None:
-    _require("mini-swe-agent", ">=2.4,<3", "Run `pip install 'mini-swe-agent>=2.4,<3'`.")
+    _require("mini-swe-agent")
 
 
-def _require(name: str, tested: str, way_out: str) -> None:
+def _require(name: str, way_out: str | None = None) -> None:
+    tested = SUPPORTED[name]
+    way_out = way_out or f"Run `pip install '{name}{tested}'`."
     try:
         found = version(name)
     except PackageNotFoundError:

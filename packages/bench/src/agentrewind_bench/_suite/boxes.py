@@ -132,7 +132,7 @@ class _Container:
         archive = bytearray()
         with suppress(NotFound):
             chunks, status = self._container.get_archive("/workspace")
-            for chunk in () if status.get("linkTarget") else chunks:
+            for chunk in () if status and status.get("linkTarget") else chunks:
                 archive += chunk
                 archives.require_small(len(archive), "what the agent wrote")
         return bytes(archive)

@@ -1,4 +1,4 @@
-"""`checkpoint`, `rewind`, `undo` and `move`."""
+"""`checkpoint`, `rewind`, `undo`, `fork` and `move`."""
 
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +13,7 @@ from agentrewind._cli.common import (
     describe_change,
     live_runs,
     open_history,
+    open_store,
     say,
     say_changes,
     say_json,
@@ -21,11 +22,12 @@ from agentrewind._errors import NotFound, RewindError
 from agentrewind._run import memory, moving, queue, rewinding
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
-from agentrewind._run.opening import Workspace, workspace_of
+from agentrewind._run.opening import Workspace, real_path, workspace_of
 from agentrewind._run.rewinding import Request
 from agentrewind._run.run import Run
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.sandbox import SandboxGone
+from agentrewind._text import shown
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 
@@ -77,6 +79,30 @@ def undo(name: RunName, dry_run: DryRun = False, store: StoreOption = None, as_j
     """Go back to just before the last rewind."""
     with open_history(name, store) as history:
         _move(history, rewinding.undo_request(history), dry_run, as_json)
+
+
+def fork(
+    source: RunName,
+    number: Annotated[int, typer.Argument(metavar="CHECKPOINT")],
+    name: Annotated[str, typer.Option(help="A name for the new run.")],
+    to: Annotated[Path | None, typer.Option(help="An empty or new directory.")] = None,
+    container: Annotated[str | None, typer.Option(help="For a run in a container: a fresh one of its image.")] = None,
+    lesson: Annotated[str | None, typer.Option(help="What the new run's agent should know, or try.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start a new run from a checkpoint, with its context and lessons. The original does not change."""
+    from agentrewind._run import relocation
+
+    if (to is None) == (container is None):
+        raise RewindError("Pass --to DIR, or --container for a run that is in one.")
+    place = Container(container or "") if to is None else real_path(to)
+    with open_store(store) as opened:
+        warnings = relocation.fork(opened, source, number, place, name, lesson)
+    if as_json:
+        say_json({"run": name, "checkpoint": number, "warnings": warnings})
+    else:
+        say(f"{name} goes on from checkpoint {number} of {source}, in {shown(container or str(place))}.", *warnings)
 
 
 def move(name: RunName, container: str, store: StoreOption = None) -> None:

@@ -10,15 +10,20 @@ if TYPE_CHECKING:
 
 @hookimpl
 def agentrewind_commands(app: "typer.Typer") -> None:
-    from agentrewind._cli import diff, moving, reading, upkeep
+    from agentrewind._cli import diff, doctor, moving, reading, transfer, upkeep, view
 
     app.command()(reading.runs)
     app.command()(reading.log)
     app.command()(reading.show)
     app.command()(diff.diff)
+    app.command()(view.view)
     app.command()(moving.checkpoint)
     app.command()(moving.rewind)
     app.command()(moving.undo)
+    app.command()(moving.fork)
     app.command()(moving.move)
+    app.command()(transfer.push)
+    app.command()(transfer.pull)
     app.command()(upkeep.verify)
     app.command()(upkeep.gc)
+    app.command()(doctor.doctor)

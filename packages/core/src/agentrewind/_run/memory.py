@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
 from agentrewind._store.records import EffectRecord, MoveRecord
-from agentrewind._text import some
+from agentrewind._text import shown, some
 
 LESSON_LIMIT = 2_000
 _LESSONS_SHOWN = 50
@@ -45,6 +45,7 @@ def render(history: History, move: MoveRecord, holds: Holds) -> str:
     sections = [
         f"[AgentRewind] {who} is complete: the conversation and the files are back at checkpoint "
         f"{move.target}. Do not ask for it again. Continue the task from here, using what follows.",
+        *_new_place(history, holds),
         *_lessons(history, holds),
         "\n".join(facts(move.facts)),
         "\n".join(effects(history.effects_unknown_at(move.target))),
@@ -54,9 +55,10 @@ def render(history: History, move: MoveRecord, holds: Holds) -> str:
 
 
 def reminder(history: History, holds: Holds) -> str | None:
-    """The lessons that a context has lost, as it does when a harness summarizes it."""
+    """What a context lacks, as it does when a harness has summarized it or the run has been pulled."""
     lessons = _lessons(history, holds)
-    return "\n\n".join(["[AgentRewind] Lessons from earlier attempts still apply.", *lessons]) if lessons else None
+    sections = [*_new_place(history, holds), *["Lessons from earlier attempts still apply."] * bool(lessons), *lessons]
+    return "[AgentRewind] " + "\n\n".join(sections) if sections else None
 
 
 def facts(recorded: dict[str, object]) -> Iterator[str]:
@@ -67,6 +69,12 @@ def facts(recorded: dict[str, object]) -> Iterator[str]:
             yield f"{title}: {some(listed['first'], _LISTED, listed['count'])}"
     if isinstance(notes := recorded.get("notes"), dict):
         yield from notes["first"][:_LISTED]
+
+
+def _new_place(history: History, holds: Holds) -> list[str]:
+    """The conversation still has the old paths."""
+    origin, here = history.run.settings.get("origin"), f"The workspace is now {shown(history.run.workspace)}."
+    return [f"{here} It was {shown(origin)}, which you must leave alone."] if origin and not holds(here) else []
 
 
 def _lessons(history: History, holds: Holds) -> list[str]:

@@ -1,8 +1,10 @@
 """Binds a run to a fresh container of the same image or a fresh remote sandbox, and brings its files there."""
 
 import os
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from agentrewind._errors import RewindError
 from agentrewind._run import rewinding
@@ -26,7 +28,7 @@ def move(name: str, place: str | Remote, store: StorePath = None) -> None:
     if not old or old.get("remote", False) != isinstance(place, Remote):
         kind = "a remote sandbox" if isinstance(place, Remote) else "a container"
         raise RewindError(f"The run {name} is not in {kind}, so it cannot move to one.")
-    if any((holder.run, holder.store) == (name, str(path)) for holder in lock.holders()):
+    if lock.is_live(name, path):
         raise RewindError(f"The run {name} is live. Stop it first.")
     fresh = (
         Container(place, old["paths"], workdir=old["workdir"], protect=old["protect"])
@@ -35,21 +37,31 @@ def move(name: str, place: str | Remote, store: StorePath = None) -> None:
     )
     with closing(LiveRun(name, fresh, path, None, moving=True)) as run:
         new = run.sandbox.settings or {}
-        if new["workdir"] != old["workdir"]:
-            raise RewindError(f"The run {name} works in {shown(old['workdir'])}, not {shown(new['workdir'])}.")
-        if new.get("image") != old.get("image"):
-            raise RewindError(
-                f"The run {name} refers to the files of the image {old['image'][:19]}, and the container "
-                f"{place} has another. Start one from that image."
-            )
+        require_alike(name, old, new)
         if run.cursor.head is not None:
             # A mount that both containers have has outlived the first, and may hold newer work.
             _bring_files(run, [mount for mount, _ in new.get("mounts", {}).items() & old.get("mounts", {}).items()])
         # Last, so that a move which is cut short can simply be made again.
-        row = run.history.run
-        with run.working(), run.store.commit(durable=True):
-            records.save_settings(run.store.db, row.id, row.settings | {"container": new})
-            records.rebind(run.store.db, row.id, os.fsencode(run.workspace))
+        bind(run)
+
+
+def require_alike(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    if new["workdir"] != old["workdir"]:
+        raise RewindError(f"The run {name} works in {shown(old['workdir'])}, not {shown(new['workdir'])}.")
+    if new.get("image") != old.get("image"):
+        raise RewindError(
+            f"The run {name} refers to the files of the image {shown(old['image'][:19])}, and that container "
+            "has another. Start one from that image."
+        )
+
+
+def bind(run: LiveRun) -> None:
+    """Makes the place where a run is `moving` its own."""
+    row = run.history.run
+    with run.working(), run.store.commit(durable=True):
+        if run.sandbox.settings:
+            records.save_settings(run.store.db, row.id, row.settings | {"container": run.sandbox.settings})
+        records.rebind(run.store.db, row.id, os.fsencode(run.workspace))
 
 
 def _bring_files(run: LiveRun, keep: list[str]) -> None:

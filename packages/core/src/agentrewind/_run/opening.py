@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 type PathName = str | os.PathLike[str]
 type Workspace = PathName | Container | Remote
 
+UNSETTLED = "(unfinished copy)"
+"""The workspace of a run until its fork or pull is complete."""
 _NAME_LIMIT = 200
 
 
@@ -52,6 +54,8 @@ def reach(workspace: Workspace) -> Sandbox:
 
 
 def workspace_of(run: RunRow) -> Workspace:
+    if run.workspace == UNSETTLED:
+        raise RewindError(f"The fork or pull that made {run.name} did not finish. Repeat it, into an empty directory.")
     if not (saved := run.settings.get("container")):
         return run.workspace
     if saved.get("remote"):

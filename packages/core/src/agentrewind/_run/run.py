@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import wraps
@@ -11,12 +12,15 @@ from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from agentrewind._errors import RewindError
 from agentrewind._run import memory, rewinding, running
+from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
-from agentrewind._run.opening import Workspace
+from agentrewind._run.opening import PathName, Workspace, real_path
 from agentrewind._run.rewinding import Request
 from agentrewind._run.values import require_json
+from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.guest.command import Finished
-from agentrewind._store.records import CheckpointRecord
+from agentrewind._store.records import CheckpointRecord, MoveRecord
+from agentrewind._store.store import Store
 from agentrewind._text import clip
 
 if TYPE_CHECKING:
@@ -43,6 +47,16 @@ class Rewound:
     """The message to add after it."""
     saved: int
     """The checkpoint that holds what was there before."""
+
+
+@dataclass(frozen=True)
+class Forked:
+    context: Any
+    """As it was saved."""
+    memory: str
+    """The message to add after it."""
+    warnings: tuple[str, ...]
+    """What could not be copied, and what still points at the original."""
 
 
 def _operation[**P, T](method: Callable[Concatenate["Run", P], T]) -> Callable[Concatenate["Run", P], T]:
@@ -135,21 +149,35 @@ class Run:
         return self._move(request)
 
     @_operation
+    def fork(self, checkpoint: int, to: PathName | Container, name: str, lesson: str | None = None) -> Forked:
+        """Make a new run from a checkpoint, in an empty directory or a fresh container. This run does not change."""
+        from agentrewind._run import relocation
+
+        place = to if isinstance(to, Container) else real_path(to)
+        with closing(Store(self._live.store.path)) as store:
+            warnings = relocation.fork(store, self._live.name, checkpoint, place, name, lesson)
+            history = History(store, name)
+            return Forked(*_told(history, history.moves[-1]), tuple(warnings))
+
+    @_operation
     def checkpoints(self) -> list[Checkpoint]:
         with self._live.working():
             return [_public(record) for record in self._live.history.checkpoints]
 
     def _move(self, request: Request) -> Rewound:
         move = rewinding.rewind(self._live, request)
-        history = self._live.history
-        context = history.read(history.checkpoints[move.target].context)
-        text = json.dumps(context)
-        return Rewound(context, memory.render(history, move, text.__contains__), move.saved)
+        return Rewound(*_told(self._live.history, move), move.saved)
 
     def _require_own_context(self, context: Any) -> None:
         if context is not None and (harness := self._live.history.run.settings["harness"]):
             raise RewindError(f"The context of the run {self._live.name} belongs to {harness}. Pass none.")
         require_json(context)
+
+
+def _told(history: History, move: MoveRecord) -> tuple[Any, str]:
+    """The context after a move, and its memory."""
+    context = history.read(history.checkpoints[move.target].context)
+    return context, memory.render(history, move, json.dumps(context).__contains__)
 
 
 def _public(record: CheckpointRecord) -> Checkpoint:

@@ -108,3 +108,7 @@ def _live(registry: Path) -> Iterator[Holder]:
                     path.unlink()
         except FileNotFoundError:
             continue
+
+
+def is_live(run: str, store: Path) -> bool:
+    return any((holder.run, holder.store) == (run, str(store)) for holder in holders())

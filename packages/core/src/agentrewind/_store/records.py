@@ -170,6 +170,11 @@ def create_run(db: sqlite3.Connection, name: str, workspace: str) -> None:
     )
 
 
+def insert_run(db: sqlite3.Connection, run: RunRow) -> None:
+    values = (run.id, run.name, os.fsencode(run.workspace), run.created, time.time(), json.dumps(run.settings))
+    db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", (*values, _pack(run.cursor)))
+
+
 def save_settings(db: sqlite3.Connection, run: str, settings: dict[str, Any]) -> None:
     db.execute("UPDATE runs SET settings = ? WHERE id = ?", (json.dumps(settings), run))
 

@@ -36,7 +36,7 @@ class _JobSettings(Settings):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job.workspace, job.config, job.store, ())
-        self.from_store, self._name = job.resuming, job.name
+        self.resume, self._name = job.name if job.resuming else None, job.name
         self.details = job.details
 
     def name(self, workspace: str, thread: Any, namespace: Sequence[str]) -> str:

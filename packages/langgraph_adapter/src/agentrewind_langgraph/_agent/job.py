@@ -50,7 +50,8 @@ class Job:
         details = saved.details
         directory = os.fspath(workspace or saved.workspace)
         job = cls(name, directory, task, store, True, saved.config, details["model"], details["base_url"])
-        if docker := details.get("docker"):
+        if image := details.get("image"):
+            docker = {"image": image, "directory": details.get("local", {}).get("directory")}
             if workspace and os.path.realpath(workspace) != docker["directory"]:
                 raise RewindError(f"The run {name} has its own workspace. Leave out --workspace.")
             job.docker = docker | {"container": saved.workspace.removeprefix("docker:")}
@@ -59,7 +60,10 @@ class Job:
     @property
     def details(self) -> dict[str, Any]:
         """What a resume needs besides the config."""
-        return {"model": self.model, "base_url": self.base_url, "docker": self.docker}
+        details: dict[str, Any] = {"model": self.model, "base_url": self.base_url}
+        if self.docker:
+            details |= {"image": self.docker["image"], "local": {"directory": self.docker["directory"]}}
+        return details
 
     @property
     def place(self) -> str:

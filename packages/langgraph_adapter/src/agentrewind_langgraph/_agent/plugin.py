@@ -14,3 +14,8 @@ def agentrewind_commands(app: "typer.Typer") -> None:
 
     app.command()(commands.run)
     app.command()(commands.demo)
+
+
+@hookimpl
+def agentrewind_harnesses() -> dict[str, str]:
+    return {"langgraph": ">=1.3.6,<2", "langchain": ">=1.7.1,<2"}

@@ -19,9 +19,9 @@ type Client = Any
 _SECONDS = 900
 
 
-def connect() -> Client:
+def connect(seconds: int = _SECONDS) -> Client:
     with explained("Cannot reach the Docker engine"):
-        return docker.from_env(timeout=_SECONDS).api
+        return docker.from_env(timeout=seconds).api
 
 
 def inspect_running(client: Client, name: str) -> dict[str, Any]:

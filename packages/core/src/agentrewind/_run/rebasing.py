@@ -1,0 +1,74 @@
+"""Rewrites a run's records for another directory, so that no later rewind touches the original."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from agentrewind._files.own_git import OwnGit
+from agentrewind._files.root import Place, Root, ScanSettings
+from agentrewind._files.snapshot import Snapshot
+from agentrewind._files.tree import Entry, Trees
+from agentrewind._parts.shell_state import quoted
+from agentrewind._run.strays import mention_of
+from agentrewind._sandbox.guest.rules import literal
+from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._store import blobs
+from agentrewind._store.objects import Ref
+from agentrewind._store.records import CheckpointRecord, Span
+from agentrewind._store.store import Store
+
+_WHOLE = ScanSettings(max_files=10**9, max_bytes=10**15, journal=False)
+
+
+class Rebasing:
+    def __init__(self, store: Store, old: str | None, new: str, *, is_here: bool) -> None:
+        """`old` is None if paths stay as they are, as in a container. Unless `is_here`, nothing is read from it."""
+        self._store, self._trees, self._old, self._new = store, Trees(store.objects), old, new
+        read = cache(self._read_repository) if is_here else lambda _: None
+        self._git = OwnGit(self._trees, os.fsencode(old or "/"), os.fsencode(new), read)
+        self._files: dict[Ref, Ref] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._git.warnings)
+
+    def checkpoint(self, record: CheckpointRecord) -> CheckpointRecord:
+        files, foreign = self.files(record.files), self.spans(record.foreign)
+        return replace(record, files=files, foreign=foreign, parts=self._parts(record.parts))
+
+    def files(self, ref: Ref) -> Ref:
+        if ref not in self._files:
+            snapshot = Snapshot.load(self._store.objects, ref)
+            own = self._git.rewrite(snapshot) if self._old else Snapshot({b"": snapshot.workspace}, snapshot.rules)
+            self._files[ref] = own.save(self._store.objects)
+        return self._files[ref]
+
+    def spans(self, spans: list[Span]) -> list[Span]:
+        return [[self.files(ref) for ref in span] for span in spans]
+
+    def shell(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Otherwise the shell would start in the original, with the original's venv."""
+        if not self._old:
+            return state
+        mention, new = mention_of(quoted(self._old)[1:-1]), quoted(self._new)[1:-1]
+        return {
+            key: mention.sub(lambda _: new, text) if text and key.startswith(("directory", "variable ")) else text
+            for key, text in state.items()
+        }
+
+    def _parts(self, ref: Ref | None) -> Ref | None:
+        states = blobs.read_json(self._store.objects, ref) if ref else {}
+        states.pop("processes", None)
+        if "shell" in states:
+            states["shell"] = self.shell(states["shell"])
+        return blobs.put_json(self._store.objects, states) if states else None
+
+    def _read_repository(self, location: bytes) -> Entry | None:
+        if not os.path.isfile(location + b"/HEAD"):
+            return None
+        place = Place(self._store, self._trees, Sandbox(os.fsdecode(location)), None, lambda *_: None)
+        with closing(Root(place, os.path.realpath(location), [literal("worktrees")], _WHOLE)) as root:
+            tree = root.capture(full=True, only=None)
+        return self._trees.apply(tree, {b"worktrees": None})

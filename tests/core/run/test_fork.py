@@ -1,0 +1,179 @@
+"""A fork has the checkpoint's files, context and lessons, and no way back into the original."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from agentrewind import RewindError, Run
+from agentrewind._files.restore import Restore
+from tests.command import agentrewind
+from tests.core.files.support import commit, git, identities, repository, texts, write
+from tests.oracle import listing
+
+
+@pytest.fixture
+def run(workspace):
+    with Run.open("original", workspace) as opened:
+        yield opened
+
+
+@pytest.fixture
+def copy(tmp_path):
+    # The original's path is the start of this one.
+    return tmp_path / "workspace-copy"
+
+
+def stored(store):
+    return sum(path.stat().st_size for path in store.glob("packs/*"))
+
+
+def test_a_fork_is_exact_shares_data_and_outlives_the_original(run, workspace, copy, store):
+    write(workspace, {"big": os.urandom(500_000), "deep/file": "1"})
+    os.link(workspace / "big", workspace / "twin")
+    run.checkpoint(["first"])
+    first = listing(workspace)
+    write(workspace, {"deep/file": "2"})
+    run.checkpoint(["first", "second"])
+    second = listing(workspace)
+    run.rewind(0, "The old lesson.")
+    before, size = identities(workspace), stored(store)
+
+    forked = run.fork(1, copy, "copy", "The new lesson.")
+    assert (listing(copy), forked.context, forked.warnings) == (second, ["first", "second"], ())
+    assert all(each in forked.memory for each in ("The old lesson.", "The new lesson.", f"is now {copy}."))
+    assert stored(store) - size < 5_000 and "new lesson" not in run.rewind(0).memory
+    run.close()
+    agentrewind("gc", "original")
+    with Run.open("copy", copy) as fork:
+        fork.rewind(0)
+    assert (listing(copy), identities(workspace)) == (first, before)
+
+
+@pytest.mark.parametrize("kind", ["main", "linked", "bare", "packed"])
+def test_git_in_a_fork_cannot_reach_the_original_at_any_checkpoint(kind, run, workspace, copy, tmp_path):
+    other = tmp_path / "other"
+    if kind == "main":
+        repository(workspace)
+        git(workspace, "worktree", "add", "-b", "theirs", other)
+        git(workspace, "config", "core.worktree", workspace)
+    else:
+        repository(tmp_path / "origin")
+        git(tmp_path, "clone", *["--bare"] * (kind == "bare"), "origin", other)
+        git(other, "worktree", "add", "-b", "mine", workspace)
+    git(workspace, "tag", "v1")
+    first = git(workspace, "rev-parse", "HEAD")
+    run.checkpoint()
+    second = commit(workspace, {"second": "2"})
+    write(workspace, {"staged": "3"})
+    git(workspace, "add", "staged")
+    status = git(workspace, "status", "--short", "--branch")
+    run.checkpoint()
+    commit(workspace, {"third": "3"})
+    if kind == "packed":
+        git(other, "gc", "--prune=now")
+    before = identities(workspace), identities(other)
+
+    assert run.fork(1, copy, "copy").warnings == ()
+    assert git(copy, "status", "--short", "--branch") == status
+    assert git(copy, "rev-parse", "HEAD", "v1").split() == [second, first]
+    with Run.open("copy", copy) as fork:
+        for checkpoint, head in ((0, first), (1, second)):
+            commit(copy, {"in the fork": "4"})
+            fork.rewind(checkpoint)
+            assert git(copy, "rev-parse", "HEAD", "--show-toplevel").split() == [head, str(copy)]
+            assert len(git(copy, "worktree", "list").splitlines()) == 1
+            git(copy, "worktree", "repair"), git(copy, "fsck")
+    assert (identities(workspace), identities(other)) == before
+
+
+def test_repositories_inside_the_workspace_are_the_forks_own_or_left_out(run, workspace, copy, tmp_path):
+    repository(tmp_path / "library")
+    repository(workspace)
+    git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "library", "sub")
+    git(workspace, "worktree", "add", "-b", "inner", "trees/inner")
+    git(tmp_path / "library", "worktree", "add", "-b", "foreign", workspace / "foreign")
+    run.checkpoint()
+    before = identities(workspace), identities(tmp_path / "library")
+
+    (warning,) = run.fork(0, copy, "copy").warnings
+    assert warning.startswith("foreign/.git led to the repository") and not (copy / "foreign/.git").exists()
+    for path in ("sub", "trees/inner"):
+        commit(copy / path, {"new": "1"})
+        assert git(copy / path, "rev-parse", "--absolute-git-dir").startswith(f"{copy}/.git/")
+    assert f"{copy}/trees/inner" in git(copy, "worktree", "list")
+    assert (identities(workspace), identities(tmp_path / "library")) == before
+
+
+@pytest.mark.parametrize("as_link", [False, True])
+def test_a_git_directory_that_no_checkpoint_holds_is_copied_as_it_is(as_link, run, workspace, copy, tmp_path):
+    git(workspace, "init", "--separate-git-dir", tmp_path / "apart")
+    if as_link:
+        (workspace / ".git").unlink()
+        (workspace / ".git").symlink_to(tmp_path / "apart")
+    head = commit(workspace, {"file": "1"})
+    run.checkpoint()
+    assert "a copy of it as it is now" in run.fork(0, copy, "copy").warnings[0]
+    commit(copy, {"more": "1"})
+    assert (git(copy, "rev-parse", "HEAD~"), git(workspace, "rev-parse", "HEAD")) == (head, head)
+
+
+def test_what_points_at_the_original_is_reported_and_the_shell_does_not(run, workspace, copy):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", workspace / "venv"], check=True)
+    write(workspace, {"src/editable.pth": f"{workspace}/src\n", "near": f"{workspace}-old /backup{workspace}"})
+    (workspace / "link").symlink_to(workspace / "src")
+    run.shell("source venv/bin/activate; cd src")
+    run.checkpoint()
+    (warning,) = run.fork(0, copy, "copy").warnings
+    assert all(name in warning for name in ("link", "src/editable.pth", "venv/bin/activate")) and "near" not in warning
+    with Run.open("copy", copy) as fork:
+        for _ in range(2):
+            assert fork.shell("pwd; type -p python").output.split() == [f"{copy}/src", f"{copy}/venv/bin/python"]
+            fork.rewind(0)
+
+
+def test_a_fork_that_is_refused_or_fails_leaves_no_run(run, workspace, copy, tmp_path, monkeypatch):
+    write(tmp_path, {"workspace/file": "1", "full/precious": "1"})
+    run.checkpoint()
+    for arguments, cause in [
+        ((0, tmp_path / "full", "copy"), "is not an empty directory"),
+        ((0, workspace / "inner", "copy"), "is in the workspace of original"),
+        ((0, copy, "original"), "already a run called original"),
+        ((5, copy, "copy"), "has no checkpoint 5"),
+    ]:
+        with pytest.raises(RewindError, match=cause):
+            run.fork(*arguments)
+    with monkeypatch.context() as patch, pytest.raises(RewindError, match="No space"):
+        patch.setattr(Restore, "_create", lambda *_: (_ for _ in ()).throw(OSError(28, "No space")))
+        run.fork(0, copy, "copy")
+    assert not copy.exists() and texts(tmp_path / "full") == {"precious": "1"}
+    assert [each["name"] for each in json.loads(agentrewind("runs", "--json").stdout)] == ["original"]
+
+
+def test_a_fork_that_was_killed_is_not_used_and_can_be_repeated(run, workspace, copy, tmp_path):
+    write(workspace, {"file": "1"})
+    run.checkpoint()
+    run.close()
+    if not (child := os.fork()):
+        Restore._create = lambda *_: os._exit(0)
+        Run.open("original", workspace).fork(0, copy, "copy")
+    os.waitpid(child, 0)
+    assert "did not finish. Repeat it" in agentrewind("rewind", "copy", 0, check=False).stderr
+    agentrewind("fork", "original", 0, "--to", copy, "--name", "copy")
+    assert texts(copy) == {"file": "1"}
+
+
+def test_a_run_in_a_container_forks_into_a_fresh_one(start_container, copy):
+    first, second = start_container(), start_container()
+    with Run.open("original", first.workspace) as run:
+        first.sh("echo one > /etc/setting; rm /etc/motd")
+        run.checkpoint()
+        first.sh("echo two > /etc/setting")
+        with pytest.raises(RewindError, match="Start a fresh one of its image"):
+            run.fork(0, copy, "copy")
+        run.fork(0, second.workspace, "copy")
+    assert [each.sh("cat /etc/setting; ls /etc/motd || true") for each in (first, second)] == ["two", "one"]
+    assert "copy is back at checkpoint 1" in agentrewind("rewind", "copy", 1).stdout
+    assert second.sh("ls /etc/setting /etc/motd || true") == "/etc/motd"

@@ -1,0 +1,88 @@
+"""The packages as users get them: built, installed outside the checkout, and never from a public index."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+HEAVY = re.compile(r"lang|openhands|swe|mini|openai|litellm|numpy|scipy|pandas|polars|scikit|matplotlib|ray$", re.I)
+
+
+def run(*command, cwd):
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_no_install_line_takes_one_of_our_names_from_an_index():
+    files = [
+        ROOT / "README.md",
+        *ROOT.glob("docs/*.md"),
+        *ROOT.glob("packages/*/src/**/*.py"),
+        *ROOT.glob("*/*/Dockerfile"),
+    ]
+    text = "\n".join(path.read_text() for path in files).replace("\\\n", " ")
+    lines = re.findall(r"(?:pip install|uv add|uv tool install|pipx install|uvx) ([^`\n]*)", text)
+    assert len(lines) > 5
+    for line in lines:
+        assert not re.search(r"(^|[\s'\"])agentrewind[\w-]*(?![\w-]* @ )", line), line
+        # Each of the others depends on the core, which would then be looked up by name.
+        assert "core" in line or not re.search(r"packages/|_adapter", line), line
+
+
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    built = tmp_path_factory.mktemp("wheels")
+    run(os.environ["UV"], "build", "--all-packages", "--wheel", "--out-dir", built, cwd=ROOT)
+    return {path.name.split("-")[0]: path for path in built.glob("*.whl")}
+
+
+@pytest.mark.install
+def test_the_wheels_hold_every_file_of_the_source(wheels):
+    packed = {name for path in wheels.values() for name in zipfile.ZipFile(path).namelist()}
+    tracked = {path.split("/src/")[1] for path in run("git", "ls-files", "packages/*/src/*", cwd=ROOT).split()}
+    assert len(wheels) == 5 and not tracked - packed
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_the_demo_runs_from_wheels_and_from_a_git_url(installer, wheels, tmp_path):
+    uv, python, command = os.environ["UV"], tmp_path / "venv/bin/python", tmp_path / "venv/bin/agentrewind"
+    run(uv, "venv", "--python", sys.executable, *["--seed"] * (installer == "pip"), "venv", cwd=tmp_path)
+
+    def install(*what):
+        start = [uv, "pip", "install", "--python", python] if installer == "uv" else [python, "-m", "pip", "install"]
+        run(*start, "--no-compile", "-c", ROOT / "constraints.txt", *what, cwd=tmp_path)
+
+    def origins():
+        """Only a package that did not come from an index has this file."""
+        found = tmp_path.glob("venv/lib/*/site-packages/agentrewind*.dist-info")
+        return [json.loads((each / "direct_url.json").read_text()) for each in found]
+
+    install(wheels["agentrewind"])
+    installed = [
+        each["name"] for each in json.loads(run(uv, "pip", "list", "-p", python, "--format=json", cwd=tmp_path))
+    ]
+    assert "blake3" in installed and not list(filter(HEAVY.match, installed))
+    (tmp_path / "project").mkdir()
+    run(command, "checkpoint", "job", "--workspace", "project", cwd=tmp_path)
+    run(command, "view", "job", "--no-open", "--output", "page.html", cwd=tmp_path)
+    assert "langgraph: not installed" in run(command, "doctor", cwd=tmp_path)
+
+    install(wheels["agentrewind"], wheels["agentrewind_langgraph"])
+    # A harness takes minutes to install, so these only show that their commands load.
+    install("--no-deps", *(wheels[f"agentrewind_{name}"] for name in ("bench", "openhands", "sweagent")))
+    assert all(name in run(command, "--help", cwd=tmp_path) for name in ("bench", "openhands", "sweagent"))
+    assert "3 of 3 git-ignored fixtures" in run(command, "demo", cwd=tmp_path)
+    assert ["archive_info" in each for each in origins()] == [True] * 5
+
+    run(uv, "pip", "uninstall", "-p", python, *wheels, cwd=tmp_path)
+    install(*(f"git+{ROOT.as_uri()}#subdirectory=packages/{name}" for name in ("core", "langgraph_adapter")))
+    assert "3 of 3 git-ignored fixtures" in run(command, "demo", cwd=tmp_path)
+    assert ["vcs_info" in each for each in origins()] == [True] * 2
