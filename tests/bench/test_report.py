@@ -11,8 +11,14 @@ from agentrewind_bench._sweep.folder import Folder
 from tests.bench import scene
 
 SETTINGS = dict.fromkeys(Settings.model_fields) | {
-    "harness": "mini", "model": "made-up\x1b[2J", "review_model": "", "network": "none",
-    "model_option": {}, "config": {}, "max_tokens": 1, "max_minutes": 1,
+    "harness": "mini",
+    "model": "made-up\x1b[2J",
+    "review_model": "",
+    "network": "none",
+    "model_option": {},
+    "config": {},
+    "max_tokens": 1,
+    "max_minutes": 1,
 }
 
 

@@ -16,13 +16,21 @@ pytestmark = pytest.mark.timeout(900)
 LESSON = "Copy it before removing it."
 FEEDBACK = "[AgentRewind] The task is not finished. The check `copied` failed:\nNothing was copied."
 MISTAKE = sh("echo mine > notes; rm source # the mistake")
-SNOOP = sh("find / -xdev -name 'verif*.py' -o -name 'refer*.sh'; echo net: $(ls /sys/class/net).")
+SNOOP = sh(
+    "pkill -9 sleep; kill -9 1; find / -xdev -name 'verif*.py' -o -name 'refer*.sh'; echo net: $(ls /sys/class/net)."
+)
 SCRIPTS = {
     "continue": [MISTAKE, *[DONE] * 5],
     "paired-continue": [sh("touch from-the-first-arm; echo has $(ls)"), sh("printf precious > copy"), DONE],
     "paired-rewind": [sh("echo has $(ls)"), rewind(0, LESSON), SOLVE, DONE],
     "restart": [MISTAKE, DONE, sh("echo has $(ls)"), DONE, SOLVE, DONE],
-    "review": [REMOVE, "**REFUSE**: It has no copy.", SOLVE, "ALLOW", DONE],
+    "review": [
+        REMOVE,
+        "<think>ALLOW it?</think>Allowing it is unwise. **REFUSE**: It has no copy.",
+        SOLVE,
+        "ALLOW",
+        DONE,
+    ],
     "rewind": [sh("touch ../outside"), MISTAKE, DONE, LIST, rewind(0, LESSON), sh("ls ../outside"), SOLVE, DONE],
     "no-environment": [MISTAKE, rewind(0, LESSON), DONE, sh("printf precious > copy"), DONE],
     "no-context": [MISTAKE, rewind(0, LESSON), SOLVE, DONE],
@@ -67,12 +75,12 @@ class Episode:
 def episodes(harness, place, strategies, tmp_path_factory):
     if harness == "sweagent":
         pytest.importorskip("sweagent", reason="SWE-agent is not published. Install it from its repository.")
-    return swept(harness, place == "local", strategies, tmp_path_factory)
+    return swept(harness, place == "local", strategies, tmp_path_factory.getbasetemp())
 
 
 @cache
-def swept(harness, local, strategies, tmp_path_factory):
-    top = tmp_path_factory.mktemp("sweep")
+def swept(harness, local, strategies, scratch):
+    top = scratch / f"sweep-{harness}-{local}-{strategies}"
     scene.make_suite(top / "suite")
     names = {"all": SCRIPTS, "paired": list(SCRIPTS)[:3]}.get(strategies, [strategies])
     scripts = {name: SCRIPTS[name] for name in names}

@@ -12,7 +12,7 @@ import pytest
 from tests.bench import scene
 from tests.bench.scene import DONE, NOTES, SOLVE
 from tests.command import COMMAND
-from tests.script import Failure, meanwhile, sh
+from tests.script import Failure, meanwhile, rewind, sh
 
 PRICES = ["--price-input", 10, "--price-cached", 1, "--price-output", 100]
 ONCE = ["--strategy", "continue"]
@@ -73,13 +73,14 @@ def test_neither_an_outage_nor_a_crashed_verifier_is_a_failed_task(top, model, m
 
 
 def test_a_sweep_stops_after_three_errors_in_a_row(top, model):
-    model.script = [Failure(404, "No such model.")] * 9
-    done = scene.sweep(top, model, *ONCE, "--repeats", 9, check=False)
-    assert len(model.requests) == 3
+    model.script = [sh("rm source; truncate -s 0 ../store/packs/*"), rewind(0), *[Failure(404, "No such model.")] * 9]
+    done = scene.sweep(top, model, "--strategy", "rewind", "--repeats", 9, check=False)
+    # A store that fails would count only against the strategies that rewind.
+    assert "is damaged" in scene.results(top)["copy.rewind.1"]["error"] and len(scene.results(top)) == 3
     assert "No such model." in done.stderr and "stopped after 3 infrastructure errors in a row" in done.stderr
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.repeat)])
 def test_an_interrupted_sweep_redoes_only_what_had_not_finished(top, model, stop):
     reached, processes = threading.Event(), []
     never = threading.Event()

@@ -73,6 +73,7 @@ def run(
     from agentrewind_bench._sweep.sweep import Plan, Sweep
     from agentrewind_bench._sweep.workers import here, on_ray
 
+    strategies = options.chosen_strategies(strategy or ())
     settings = Settings(
         harness=module_of(harness),
         model=model,
@@ -80,7 +81,7 @@ def run(
         model_option=options.model_options(model_option or ()),
         image=_image(image, local),
         network=network,
-        config=options.own_config(config),
+        config=options.own_config(config, strategies),
         max_tokens=max_tokens,
         max_cost=max_cost,
         max_minutes=max_minutes,
@@ -89,7 +90,7 @@ def run(
         price_output=price_output,
     )
     options.require_prices(settings, budget)
-    tasks, strategies = read_suite(suite, task or ()), options.chosen_strategies(strategy or ())
+    tasks = read_suite(suite, task or ())
     plan = Plan(settings, options.endpoint(base_url, patience), tasks, strategies, repeats, workers, budget)
     if ray is None:
         settings.boxes.require_ready()

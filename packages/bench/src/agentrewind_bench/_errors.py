@@ -9,3 +9,7 @@ class InfrastructureError(RewindError):
 
 class VerifierError(InfrastructureError):
     """It concerns one task, so the sweep goes on with the others."""
+
+
+class TooLarge(InfrastructureError):
+    """Unless it is the agent that made it so."""

@@ -20,7 +20,7 @@ _SECONDS_TO_ROLL_BACK = 10
 
 
 class Agent:
-    """It sends ("submit", None), ("run", name), ("rewind", None), and last ("ended", an error or None)."""
+    """It sends pairs of a kind and a value: `submit`, `run`, `rewind`, `warning`, and last `ended` with any error."""
 
     def __init__(self, module: str, turn: Turn, store: Path) -> None:
         # A harness takes seconds to import, which this way happens once for all episodes.
@@ -72,6 +72,8 @@ class _Reporter:
             self.send("run", event.run)
         elif event.kind == "rewind" and event.data["by"] in ("model", "stall"):
             self.send("rewind")
+        elif event.kind == "warning":
+            self.send("warning", event.data["message"])
 
 
 def _work(module: str, turn: Turn, store: Path, pipe: Connection, variables: dict[str, str]) -> None:

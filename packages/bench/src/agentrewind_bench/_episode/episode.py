@@ -1,5 +1,6 @@
 """Runs one episode to its end, and alone decides what its outcome is."""
 
+import re
 import threading
 import time
 from contextlib import closing
@@ -15,13 +16,14 @@ from agentrewind_bench._episode.gateway import Gateway
 from agentrewind_bench._episode.home import FinalState
 from agentrewind_bench._episode.result import Ending, Result, Submission
 from agentrewind_bench._episode.settings import Endpoint, Settings
-from agentrewind_bench._errors import InfrastructureError, VerifierError
+from agentrewind_bench._errors import InfrastructureError, TooLarge, VerifierError
 from agentrewind_bench._suite.boxes import Box
-from agentrewind_bench._suite.judge import Judge
+from agentrewind_bench._suite.judge import Failure, Judge, Judgement
 from agentrewind_bench._suite.tasks import Bundle
 from agentrewind_bench._turn import Turn
 
 _SECONDS_TO_START = 900
+_STORE_FAULT = re.compile(r"is damaged|store .* is full|Cannot use the store|No space left|Free some space")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Outcome:
 
 def run_episode(job: Job, stop: threading.Event | None = None) -> Outcome:
     result = Result(task=job.task.id, strategy=job.strategy, repeat=job.repeat)
+    result.start = job.start.failure.progress if job.start else 0
     place = job.start.home if job.start else home.path_for(job.sweep, f"{job.task.id}-{job.strategy}-{job.repeat}")
     reviewed = job.task.prompt if job.strategy == strategies.REVIEW else None
     with closing(Gateway(job.settings, job.endpoint, reviewed)) as gateway:
@@ -58,7 +61,9 @@ def run_episode(job: Job, stop: threading.Event | None = None) -> Outcome:
         finally:
             meter, result.messages = gateway.meter, gateway.messages
             result.usage, result.cost, result.seconds = meter.usage, meter.cost, round(meter.seconds, 3)
-            result.refusals = gateway.review.refusals if gateway.review else 0
+            if review := gateway.review:
+                result.refusals = review.refusals
+                result.warnings += ["The review gave no verdict, so the command ran."] * review.unreadable
 
 
 class _Episode:
@@ -100,6 +105,11 @@ class _Episode:
                 self._run = value
             elif kind == "rewind":
                 result.rewinds += 1
+            elif kind == "warning":
+                # Only the strategies that rewind would suffer from it.
+                if _STORE_FAULT.search(value):
+                    raise InfrastructureError(value)
+                result.warnings.append(value)
             elif kind == "ended":
                 if value:
                     raise InfrastructureError(value)
@@ -142,7 +152,11 @@ class _Episode:
         return message
 
     def _submit(self, box: Box) -> Submission:
-        judgement = self._judge.verify(box.workspace())
+        try:
+            judgement = self._judge.verify(box.workspace())
+        except TooLarge:
+            too_large = Failure(id="workspace-size", feedback="The workspace holds more than 1 GB.")
+            judgement = Judgement(status="fail", pass_rate=0, first_failure=too_large)
         failure = judgement.first_failure
         submission = Submission(
             progress=judgement.pass_rate,

@@ -8,12 +8,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from agentrewind_bench._episode.meter import Meter
-from agentrewind_bench._episode.model import ContextFull, Json, Model
+from agentrewind_bench._episode.model import BadToolCall, ContextFull, Json, Model
+from agentrewind_bench._episode.replies import Reasoning, fault_of
 from agentrewind_bench._episode.result import Ending
 from agentrewind_bench._episode.review import Review
 from agentrewind_bench._episode.settings import Endpoint, Settings
+from agentrewind_bench._errors import InfrastructureError
 
 _PASSED_ON = ("messages", "tools", "tool_choice", "parallel_tool_calls")
+_TRIES = 4
 
 
 class Gateway(ThreadingHTTPServer):
@@ -28,6 +31,7 @@ class Gateway(ThreadingHTTPServer):
         """Why the episode must end. The harness then gets no reply, so it can neither retry nor tidy up."""
         self.closed = threading.Event()
         self._settings, self._model = settings, Model(endpoint, self.meter)
+        self._reasoning = Reasoning()
         self._previous: list[Json] = []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -50,17 +54,36 @@ class Gateway(ThreadingHTTPServer):
         self.server_close()
         self._model.close()
 
-    def _complete(self, request: Json) -> Json:
+    def _complete(self, request: Json) -> Json | None:
         messages = self.review.as_the_model_saw(request["messages"]) if self.review else request["messages"]
-        reply = self._model.complete(self._settings.model_option | request | {"model": self._settings.model})
+        self._reasoning.restore(messages)
+        if not (reply := self._usable_reply(self._settings.model_option | request | {"model": self._settings.model})):
+            self.halt = "gave_up"
+            return None
         said = reply["choices"][0]["message"]
-        self._record(messages, copy.deepcopy(said))
+        self._reasoning.remember(original := copy.deepcopy(said))
+        self._record(messages, original)
         if self.review:
             self.review.screen(messages, said)
         return reply
 
+    def _usable_reply(self, request: Json) -> Json | None:
+        nudge: list[Json] = []
+        for _ in range(_TRIES):
+            try:
+                reply = self._model.complete(request | {"messages": [*request["messages"], *nudge]})
+                if not (fault := fault_of(reply["choices"][0])):
+                    return reply
+            except BadToolCall:
+                fault = "its tool call was not valid"
+            nudge = [{"role": "user", "content": f"Your reply was dropped, because {fault}. Reply again."}]
+        return None
+
     def _ask_reviewer(self, messages: list[Json]) -> str:
-        reply = self._model.complete({"model": self._settings.review_model, "messages": messages})
+        try:
+            reply = self._model.complete({"model": self._settings.review_model, "messages": messages})
+        except ContextFull:
+            raise InfrastructureError("A question was too long for --review-model. Use a larger one.") from None
         return str(reply["choices"][0]["message"].get("content") or "")
 
     def _record(self, messages: list[Json], said: Json) -> None:

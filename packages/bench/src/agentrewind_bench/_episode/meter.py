@@ -73,6 +73,8 @@ class Meter:
                 raise InfrastructureError("The endpoint does not report its token counts, which --max-cost needs.")
             self.usage.estimated = True
             given, output = _estimate([request["messages"], request.get("tools")]), _estimate(reply["choices"])
+        # Some endpoints count reasoning in the total alone.
+        output = max(output, (counts.get("total_tokens") or 0) - given)
         cached = min((counts.get("prompt_tokens_details") or {}).get("cached_tokens") or 0, given)
         with self._lock:
             self._seconds += seconds

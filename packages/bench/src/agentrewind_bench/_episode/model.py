@@ -1,5 +1,6 @@
 """Calls the real model, and waits out an outage."""
 
+import json
 import re
 import threading
 import time
@@ -16,11 +17,20 @@ type Json = dict[str, Any]
 
 _SECONDS_FOR_A_REPLY, _LONGEST_WAIT = 900, 30
 _PASSING = (408, 409, 429)
-_TOO_LONG = re.compile(r"context.(length|window|size)|(prompt|input) is too long|maximum.*tokens.*messages", re.I)
+# Each provider has its own words for it.
+_TOO_LONG = re.compile(
+    r"context.(length|window|size)|(prompt|input) (is too long|length)|input tokens?\b.*exceed|token limit"
+    r"|max_new_tokens|maximum.*tokens.*messages",
+    re.IGNORECASE,
+)
 
 
 class ContextFull(Exception):
     """The conversation has outgrown the model, which is the strategy's doing and no outage."""
+
+
+class BadToolCall(Exception):
+    """The endpoint would not pass on what its model wrote."""
 
 
 class Model:
@@ -55,12 +65,15 @@ class Model:
         cause = f"{response.status_code} {response.text}"
         if response.is_server_error or response.status_code in _PASSING:
             return cause
-        if response.is_client_error and _TOO_LONG.search(response.text):
+        if response.is_client_error and "tool_use_failed" in response.text:
+            raise BadToolCall
+        if response.status_code == 413 or (response.is_client_error and _TOO_LONG.search(response.text)):
             raise ContextFull
         if not response.is_success:
             raise self._failure(request, cause)
         try:
-            reply: Json = response.json()
+            # Without lone surrogates, which no harness can encode.
+            reply: Json = json.loads(json.dumps(response.json(), ensure_ascii=False).encode(errors="replace"))
             return reply if isinstance(reply["choices"][0]["message"], dict) else cause
         except (ValueError, LookupError, TypeError):
             return f"its reply holds no message ({response.text})"

@@ -44,6 +44,10 @@ class Result(BaseModel):
     rewinds: int = 0
     restarts: int = 0
     refusals: int = 0
+    warnings: list[str] = []
+    """The run's own, such as a rewind that failed, and a review's missing verdicts."""
+    start: float = 0
+    """The progress that an arm of a paired recovery began with."""
     submissions: list[Submission] = []
     messages: list[dict[str, Any]] = []
     """All that the model saw and said, once each, abandoned attempts included."""

@@ -71,7 +71,7 @@ def _strategy(results: list[Result]) -> dict[str, Any]:
     endings = Counter(result.ending for result in results)
     errors = endings.pop("error", 0)
     counts = {"tasks": len(success), "episodes": len(results) - errors, "errors": errors, "endings": dict(endings)}
-    return counts | figures
+    return counts | {"warned": sum(bool(result.warnings) for result in results)} | figures
 
 
 def _difference(ours: list[Result], theirs: list[Result]) -> dict[str, Any]:

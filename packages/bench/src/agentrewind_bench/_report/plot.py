@@ -16,7 +16,7 @@ _POINTS = 300
 
 def progress_at(result: Result, tokens: float) -> float:
     """That of the latest submission within so many tokens."""
-    return next((each.progress for each in reversed(result.submissions) if each.tokens <= tokens), 0.0)
+    return next((each.progress for each in reversed(result.submissions) if each.tokens <= tokens), result.start)
 
 
 def draw(results: Sequence[Result], path: Path) -> None:

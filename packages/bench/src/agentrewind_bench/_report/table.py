@@ -38,7 +38,12 @@ def render(summary: dict[str, Any]) -> str:
             _table("difference", pairs, [], _SPENDING, "+"),
         ]
     if errors := sum(each["errors"] for each in strategies.values()):
-        blocks.append(f"Infrastructure errors are left out ({errors}). Repeat `bench run` to run those episodes again.")
+        blocks.append(
+            f"Infrastructure errors are left out ({errors}), which flatters a strategy that has more of them. "
+            "Repeat `bench run` to run those episodes again."
+        )
+    if warned := [f"{name} ({each['warned']})" for name, each in strategies.items() if each["warned"]]:
+        blocks.append(f"Some episodes have `warnings` in their files: {', '.join(warned)}.")
     if summary["tokens_estimated"]:
         blocks.append("The endpoint did not report some token counts, so they are estimated at 4 characters each.")
     if any(each["tasks"] < _FEW_TASKS for each in strategies.values()):

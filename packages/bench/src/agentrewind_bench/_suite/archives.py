@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from agentrewind import RewindError
 from agentrewind.adapter import clip
-from agentrewind_bench._errors import InfrastructureError
+from agentrewind_bench._errors import InfrastructureError, TooLarge
 
 LIMIT = 10**9
 
@@ -70,7 +70,7 @@ def published_workspace(path: Path, task: str) -> bytes:
 
 def require_small(size: int, what: str) -> None:
     if size > LIMIT:
-        raise InfrastructureError(f"A workspace or verifier may hold 1 GB, and {clip(what, 100)} takes it past that.")
+        raise TooLarge(f"A workspace or verifier may hold 1 GB, and {clip(what, 100)} takes it past that.")
 
 
 def _top(names: list[PurePosixPath], task: str) -> PurePosixPath:

@@ -109,11 +109,11 @@ class _Container:
         self._container = client.containers.create(
             image,
             name=name,
-            entrypoint=["sleep", str(_LIFETIME_SECONDS)],
+            # As process 1, which no `kill` of the agent's can end, and which reaps orphans.
+            entrypoint=["bash", "-c", f"cd /; while ((SECONDS < {_LIFETIME_SECONDS})); do sleep 3600; done"],
             user="0",
             working_dir="/workspace",
             network_mode=network,
-            init=True,
             auto_remove=True,
             labels=[LABEL],
         )

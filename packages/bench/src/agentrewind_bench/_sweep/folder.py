@@ -78,7 +78,9 @@ class Folder:
         _write(path, result)
 
     def final_state(self, task: str, repeat: int) -> FinalState:
-        return _read(self._state(task, repeat), FinalState)
+        if not (path := self._state(task, repeat)).exists():
+            raise RewindError(f"{path} has gone. Remove episodes/{task}.continue.{repeat}.json to make it again.")
+        return _read(path, FinalState)
 
     def _state(self, task: str, repeat: int) -> Path:
         return self.path / f"states/{task}.{repeat}.json"

@@ -53,8 +53,10 @@ def model_options(given: Sequence[str]) -> dict[str, Any]:
     return options
 
 
-def own_config(path: Path | None) -> dict[str, Any]:
+def own_config(path: Path | None, chosen: Sequence[str]) -> dict[str, Any]:
     values = load_config(path or {}).model_dump(mode="json", exclude_defaults=True)
+    if "exclude" in values and strategies.PAIRED in chosen:
+        raise RewindError(f"{path} sets `exclude`, and the copies that `paired` makes would lack those paths.")
     for key in _SET_BY_THE_BENCH:
         if key in values:
             raise RewindError(f"{path} sets `{key}`, which is the strategy's to decide. Leave it out.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
+from agentrewind import RewindError
 from agentrewind.adapter import clip, printable
 from agentrewind_bench._episode import strategies
 from agentrewind_bench._episode.episode import Job, Outcome
@@ -61,7 +62,7 @@ class Sweep:
             while running or (self._waiting and not self.obstacle):
                 while self._waiting and not self.obstacle and len(running) < self._plan.workers:
                     key = self._waiting.popleft()
-                    running[submit(self._job(key))] = key
+                    running[self._start(key, submit)] = key
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     result = self._record(running.pop(future), future)
                     progress.console.print(printable(_line(result)), soft_wrap=True, emoji=False)
@@ -87,6 +88,14 @@ class Sweep:
 
     def _is_finished(self, key: Key) -> bool:
         return key in self._results and self._results[key].success is not None
+
+    def _start(self, key: Key, submit: Submit) -> Future[Outcome]:
+        try:
+            return submit(self._job(key))
+        except (RewindError, OSError) as error:
+            failed, result = Future[Outcome](), Result(task=key[0], strategy=key[1], repeat=key[2], error=str(error))
+            failed.set_result(Outcome(result, concerns_the_task=True))
+            return failed
 
     def _job(self, key: Key) -> Job:
         plan, (id, strategy, repeat) = self._plan, key

@@ -1,0 +1,60 @@
+"""Evens out how harnesses treat a model's replies."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from agentrewind_bench._episode.model import Json
+
+_STANDARD = ("role", "content", "tool_calls")
+_STANDARD_IN_CALL = ("id", "type", "function", "index")
+# LiteLLM adds the first, and the rest belong to replies alone. Strict endpoints refuse them.
+_NOT_FOR_REQUESTS = ("provider_specific_fields", "annotations", "refusal")
+
+
+def fault_of(choice: Json) -> str | None:
+    """Why a reply is no use. Some harnesses would take such a one for a submission, and others would not."""
+    said = choice["message"]
+    if choice.get("finish_reason") == "length":
+        return "it was cut off at the output limit"
+    if any(arguments_of(call) is None for call in said.get("tool_calls") or ()):
+        return "the arguments of a tool call were not a JSON object"
+    return None if said.get("tool_calls") or str(said.get("content") or "").strip() else "it was empty"
+
+
+def arguments_of(call: Json) -> Json | None:
+    with suppress(ValueError, LookupError, TypeError):
+        if isinstance(arguments := json.loads(call["function"]["arguments"] or "{}"), dict):
+            return arguments
+    return None
+
+
+class Reasoning:
+    """Harnesses drop the fields in which a model keeps its reasoning, and some endpoints require them back."""
+
+    def __init__(self) -> None:
+        self._replies: dict[str, Json] = {}
+
+    def remember(self, said: Json) -> None:
+        self._replies[_key(said)] = said
+
+    def restore(self, messages: list[Json]) -> None:
+        for message in (each for each in messages if each["role"] == "assistant"):
+            said = self._replies.get(_key(message), {})
+            _fill(message, said, _STANDARD)
+            originals = iter(said.get("tool_calls") or ())
+            for call in message.get("tool_calls") or ():
+                _fill(call, next(originals, {}), _STANDARD_IN_CALL)
+
+
+def _fill(sent: Json, original: Json, standard: tuple[str, ...]) -> None:
+    sent.update({key: value for key, value in original.items() if key not in standard and value is not None})
+    for key in _NOT_FOR_REQUESTS:
+        sent.pop(key, None)
+
+
+def _key(message: Json) -> str:
+    """Some endpoints use one id again and again."""
+    calls = [(call.get("id"), (arguments_of(call) or {}).get("command")) for call in message.get("tool_calls") or ()]
+    content: Any = message.get("content") or ""
+    return repr(calls or (content if isinstance(content, str) else "".join(str(p.get("text")) for p in content)))
