@@ -9,7 +9,7 @@ COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annot
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-install test-web-app lint format bench bench-audit constraints
+.PHONY: install demo test test-install test-web-app lint format bench bench-audit bench-view constraints
 
 install: .venv/.installed
 
@@ -41,8 +41,8 @@ format: install
 bench: install
 	$(BIN)/python -m benchmarks --uv $(UV) $(ARGS)
 
-bench-audit: install
-	$(BIN)/python -m benchmarks.audit
+bench-audit bench-view: bench-%: install
+	$(BIN)/python -m benchmarks.$*
 
 # Pins the newest versions that resolve. Run the tests before committing the result.
 constraints: | $(UV)

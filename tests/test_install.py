@@ -28,12 +28,12 @@ def test_no_install_line_takes_one_of_our_names_from_an_index():
         *ROOT.glob("*/*/Dockerfile"),
     ]
     text = "\n".join(path.read_text() for path in files).replace("\\\n", " ")
-    lines = re.findall(r"(?:pip install|uv add|uv tool install|pipx install|uvx) ([^`\n]*)", text)
+    lines = re.findall(r"(?:pip install|uv add|uv tool install|pipx install|uvx) ([^`&\n]*)", text)
     assert len(lines) > 5
     for line in lines:
-        assert not re.search(r"(^|[\s'\"])agentrewind[\w-]*(?![\w-]* @ )", line), line
+        assert not re.search(r"(^|[\s'\"])agentrewind", line), line
         # Each of the others depends on the core, which would then be looked up by name.
-        assert "core" in line or not re.search(r"packages/|_adapter", line), line
+        assert re.search(r"core|agentrewind-\*", line) or not re.search(r"packages/|_adapter|agentrewind_", line), line
 
 
 @pytest.fixture(scope="module")
