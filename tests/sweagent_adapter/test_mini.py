@@ -68,6 +68,15 @@ def test_a_task_that_is_given_again_after_the_end_is_a_new_message(play, model):
     assert [everything(model.requests[0]).count(task) for task in ("Do it.", "Again.")] == [1, 2]
 
 
+def test_a_fork_is_resumed_in_its_own_directory(play, model, workspace, tmp_path):
+    name, copy = play(sh("touch first"), sh("touch second"), "Done.")["info"]["agentrewind"]["run"], tmp_path / "copy"
+    agentrewind("fork", name, 1, "--to", copy, "--name", "copy", "--lesson", "Try another way.")
+    play(sh("touch third"), "Done.", agent={"resume": "copy"}, environment={"cwd": str(copy)})
+    told = everything(model.requests[-1])
+    assert [told.count(each) for each in ("Do it.", "Try another way.", f"is now {copy}.")] == [1, 1, 1]
+    assert sorted(os.listdir(copy)) == ["first", "third"] and not (workspace / "third").exists()
+
+
 def test_a_rewind_that_ctrl_c_cuts_short_happens_at_the_next_step(play, model, workspace, plug_in, monkeypatch):
     class Interrupter:
         name, armed = "interrupter", False
