@@ -17,17 +17,14 @@ from agentrewind._cli.common import (
     say_changes,
     say_json,
 )
-from agentrewind._files import changes, git
+from agentrewind._files import changes, git, text
 from agentrewind._files.image_files import ImageFiles
 from agentrewind._files.snapshot import Snapshot
-from agentrewind._files.tree import Change, Entry, Trees, is_directory
+from agentrewind._files.tree import Change, Trees
 from agentrewind._run.environment import readers_files
 from agentrewind._run.history import History
-from agentrewind._store import blobs
 from agentrewind._store.objects import Objects
 from agentrewind._text import shown
-
-_LONGEST_TEXT = 500_000
 
 
 def diff(
@@ -77,19 +74,9 @@ def _patch(objects: Objects, change: Change) -> Iterator[str]:
     yield "{status} {path}".format(**describe_change(change))
     if old and new and old.mode != new.mode:
         yield f"mode {old.mode:o} -> {new.mode:o}"
-    before, after = _lines(objects, old), _lines(objects, new)
+    before, after = text.lines(objects, old), text.lines(objects, new)
     if before is not None and after is not None and not git.directory_of(change.path):
         for line in unified_diff(
             before, after, f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
         ):
             yield line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file"
-
-
-def _lines(objects: Objects, entry: Entry | None) -> list[str] | None:
-    """None if it is binary or very long."""
-    if entry is None or is_directory(entry):
-        return []
-    if entry.size > _LONGEST_TEXT or b"\0" in (data := b"".join(blobs.read(objects, entry.ref))):
-        return None
-    *whole, last = data.decode(errors="backslashreplace").split("\n")
-    return [f"{line}\n" for line in whole] + ([last] if last else [])

@@ -1,6 +1,8 @@
 """`runs`, `log` and `show`."""
 
 import json
+import shutil
+import sys
 from textwrap import indent
 from typing import Annotated, Any
 
@@ -20,23 +22,14 @@ from agentrewind._cli.common import (
     say_table,
 )
 from agentrewind._errors import NotFound
-from agentrewind._recovery import listing, steps
+from agentrewind._recovery import steps
 from agentrewind._recovery.context import Context
 from agentrewind._run import memory
-from agentrewind._run.history import History
 from agentrewind._store import records, reserve
 from agentrewind._store.records import CheckpointRecord, MoveRecord, RunRow
 from agentrewind._store.store import locate
 from agentrewind._text import clip, shown, some
-
-_MOVES = {
-    "model": "the agent rewound",
-    "direct": "rewound",
-    "undo": "undone, back",
-    "align": "the files followed the conversation",
-    "best": "returned, for its progress,",
-}
-_KINDS = {"present": "saved before a rewind", "partial": "saved during an interrupted rewind"}
+from agentrewind._view import words
 
 
 def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
@@ -54,7 +47,7 @@ def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
         say_json([_run_json(run, run.name in live) | {"checkpoints": count} for run, count in found])
     elif found:
         rows = [
-            [run.name, _state(run, run.name in live), str(count), local_time(run.updated), shown(run.workspace)]
+            [run.name, words.state(run, run.name in live), str(count), local_time(run.updated), shown(run.workspace)]
             for run, count in found
         ]
         say_table([["RUN", "STATE", "CHECKPOINTS", "UPDATED", "WORKSPACE"], *rows])
@@ -63,7 +56,7 @@ def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
 
 
 def log(name: RunName, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """List a run's checkpoints, each with what led to it, and its rewinds."""
+    """Draw a run's checkpoints as a tree, each with what led to it, and its rewinds."""
     with open_history(name, store) as history:
         live = name in live_runs(history.store)
     if as_json:
@@ -71,15 +64,12 @@ def log(name: RunName, store: StoreOption = None, as_json: JsonOption = False) -
         rewinds = [_move_json(move) for move in history.moves]
         say_json(_run_json(history.run, live) | {"checkpoints": listed, "rewinds": rewinds})
         return
-    say(f"{name} in {shown(history.run.workspace)} ({_state(history.run, live)}). * is the head, x is abandoned.")
-    current = {record.id for record in history.lineage(history.head)}
-    moves = {move.saved: move for move in history.moves}
-    for record in history.checkpoints:
-        sign = "*" if record.id == history.head else " " if record.id in current else "x"
-        say(f"{sign} {record.id:>3}  {local_time(record.created)[11:]}  {_summary(history, record)}".rstrip())
-        if move := moves.get(record.id):
-            lesson = f": {clip(move.lesson, 300)}" if move.lesson else ""
-            say(f"       {local_time(move.created)[11:]}  <- {_MOVES[move.kind]} to {move.target}{lesson}")
+    from agentrewind._view import terminal
+
+    state = words.state(history.run, live)
+    say(f"{name} in {shown(history.run.workspace)} ({state}). * is the head, x is abandoned.")
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    say(*terminal.draw(history, columns, ascii_only=not sys.stdout.encoding.lower().startswith("utf")))
 
 
 def show(
@@ -100,13 +90,13 @@ def show(
         return
     after = "" if record.parent is None else f", after {record.parent}"
     say(f"Checkpoint {record.id} of {name}, {local_time(record.created)}{after}")
-    say(*filter(None, [record.label and clip(record.label, 4_000), _KINDS.get(record.kind)]))
+    say(*filter(None, [record.label and clip(record.label, 4_000), words.KINDS.get(record.kind)]))
     if record.changed:
         say(f"Changed: {some(record.changed, len(record.changed), record.changed_count)}")
     if record.uncaptured:
         say(f"Not saved: {', '.join(record.uncaptured)}")
     for move in (move for move in history.moves if move.saved == record.id):
-        say(f"From here: {_MOVES[move.kind]} to {move.target}", *memory.facts(move.facts))
+        say(f"From here: {words.move(move)}", *memory.facts(move.facts))
     for message in transcript or ():
         calls = [f"{call.tool}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.calls]
         say("", f"{message.role}:", *(indent(text, "  ") for text in (message.text, *calls) if text))
@@ -114,25 +104,11 @@ def show(
         say("", json.dumps(context, indent=2, ensure_ascii=False))
 
 
-def _state(run: RunRow, live: bool) -> str:
-    notes = run.cursor.notes
-    if live:
-        return "live"
-    if run.cursor.restoring:
-        return "half-rewound"
-    return "crashed" if "live" in notes else "rewound" if "follow" in notes else notes.get("status", "idle")
-
-
-def _summary(history: History, record: CheckpointRecord) -> str:
-    label = f"[{clip(record.label, 100)}]" if record.label else None
-    return " | ".join(filter(None, [label, listing.happened(history, record), _KINDS.get(record.kind)]))
-
-
 def _run_json(run: RunRow, live: bool) -> dict[str, Any]:
     return {
         "name": run.name,
         "workspace": run.workspace,
-        "state": _state(run, live),
+        "state": words.state(run, live),
         "head": run.cursor.head,
         "updated": iso(run.updated),
     }

@@ -1,0 +1,58 @@
+// The lines behind the timeline: each checkpoint's way from its parent, and an arrow for each rewind.
+
+const LANE_WIDTH = 22;
+const GRAPH_MARGIN = 24;
+const TRACK_WIDTH = 8;
+const MOST_TRACKS = 3;
+const BEND = 9;
+
+function laneX(lane) {
+  return GRAPH_MARGIN + lane * LANE_WIDTH;
+}
+
+// `dotY` has the height of each checkpoint's dot, and `jumps` the height at which each rewind sets out.
+function drawGraph(dotY, jumps, height) {
+  const firstTrackX = laneX(run.rows.reduce((widest, row) => Math.max(widest, row.lane), 0)) + LANE_WIDTH;
+  const trackEnds = [];
+  const arrows = jumps
+    .map((jump) => ({ ...jump, from: dotY.get(jump.row.id), to: dotY.get(jump.target) }))
+    .sort((one, other) => Math.max(one.y, one.to) - Math.max(other.y, other.to))
+    .map((jump) => drawArrow(jump, firstTrackX + TRACK_WIDTH * claimTrack(trackEnds, jump)));
+  const width = firstTrackX + TRACK_WIDTH * Math.max(trackEnds.length - 1, -1) + 6;
+  const attributes = { class: "graph", width, height, "aria-hidden": true };
+  return { width, node: shape("svg", attributes, drawEdges(dotY), arrows) };
+}
+
+function drawEdges(dotY) {
+  const paths = { abandoned: "", kept: "" };
+  for (const row of run.rows) {
+    if (row.parent === null) continue;
+    const [x, y] = [laneX(row.lane), dotY.get(row.id)];
+    const fromX = laneX(rowById.get(row.parent).lane);
+    const way = row.forks ? `V${y - 30}C${fromX} ${y - 12} ${x} ${y - 22} ${x} ${y}` : `V${y}`;
+    paths[row.lane ? "abandoned" : "kept"] += `M${fromX} ${dotY.get(row.parent)}${way}`;
+  }
+  return Object.entries(paths).map(([name, d]) => shape("path", { class: name, d }));
+}
+
+// Arrows that overlap run side by side, as far as there is room.
+function claimTrack(trackEnds, { y, to }) {
+  const free = trackEnds.findIndex((end) => end < Math.min(y, to));
+  const track = free >= 0 ? free : Math.min(trackEnds.length, MOST_TRACKS - 1);
+  trackEnds[track] = Math.max(y, to);
+  return track;
+}
+
+function drawArrow({ row, target, from, y, to }, trackX) {
+  const [startX, tipX] = [laneX(row.lane), laneX(rowById.get(target).lane) + 9];
+  const bend = to < y ? -BEND : BEND;
+  const line =
+    `M${startX} ${from + 6}V${y - BEND}q0 ${BEND} ${BEND} ${BEND}H${trackX - BEND}q${BEND} 0 ${BEND} ${bend}` +
+    `V${to - bend}q0 ${bend} ${-BEND} ${bend}H${tipX + 4}`;
+  return shape(
+    "g",
+    { class: "arrow", "data-from": row.id, "data-to": target },
+    shape("path", { d: line }),
+    shape("path", { class: "tip", d: `M${tipX} ${to}l7 -4.5v9z` }),
+  );
+}

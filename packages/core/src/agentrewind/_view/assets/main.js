@@ -1,0 +1,118 @@
+// Selection, keys, links and the theme.
+
+const PAGE_ROWS = 15;
+const timeline = document.getElementById("timeline");
+const details = document.getElementById("details");
+const themeButton = document.getElementById("theme");
+const systemDark = matchMedia("(prefers-color-scheme: dark)");
+let selected = null;
+
+function select(row, block = "nearest") {
+  if (!row) return;
+  if (row !== selected) {
+    if (selected) markSelected(selected, false);
+    markSelected((selected = row), true);
+    details.replaceChildren(drawDetails(row));
+    details.scrollTop = 0;
+    announce("");
+  }
+  const item = itemById.get(row.id);
+  item.focus({ preventScroll: true });
+  item.scrollIntoView({ block });
+  // Replaced, so that the browser's Back button does not walk through every step.
+  if (location.hash !== `#${row.id}`) location.replace(`#${row.id}`);
+}
+
+function followAddress() {
+  const asked = location.hash.slice(1);
+  const row = /^\d+$/.test(asked) && rowById.get(Number(asked));
+  if (row === selected) return;
+  select(row || selected || rowById.get(run.head) || run.rows.at(-1), "center");
+  if (asked && !row) announce("This run has no such checkpoint.");
+}
+
+function rowAt(offset) {
+  return run.rows[Math.max(0, Math.min(run.rows.indexOf(selected) + offset, run.rows.length - 1))];
+}
+
+function startOfAttempt() {
+  let row = selected;
+  while (row.lane && row.lane === selected.lane) row = rowById.get(row.parent);
+  return row;
+}
+
+function toggleEarlier() {
+  const earlier = document.getElementById("earlier");
+  if (earlier) earlier.open = !earlier.open;
+}
+
+function isDark() {
+  const chosen = document.documentElement.dataset.theme;
+  return chosen ? chosen === "dark" : systemDark.matches;
+}
+
+function showTheme() {
+  themeButton.setAttribute("aria-pressed", isDark());
+}
+
+function toggleTheme() {
+  document.documentElement.dataset.theme = isDark() ? "light" : "dark";
+  showTheme();
+}
+
+// In the details, these scroll as usual.
+const TIMELINE_KEYS = {
+  ArrowDown: () => select(rowAt(1)),
+  ArrowUp: () => select(rowAt(-1)),
+  ArrowLeft: () => select(startOfAttempt()),
+  ArrowRight: () => select(run.rows.find((row) => row.forks && row.parent === selected.id)),
+  PageDown: () => select(rowAt(PAGE_ROWS)),
+  PageUp: () => select(rowAt(-PAGE_ROWS)),
+  Home: () => select(run.rows[0]),
+  End: () => select(run.rows.at(-1)),
+  Enter: () => details.focus(),
+};
+
+const PAGE_KEYS = {
+  j: TIMELINE_KEYS.ArrowDown,
+  k: TIMELINE_KEYS.ArrowUp,
+  "]": () => select(run.rows.slice(run.rows.indexOf(selected) + 1).find((row) => row.moves)),
+  "[": () => select(run.rows.slice(0, run.rows.indexOf(selected)).findLast((row) => row.moves)),
+  h: () => select(rowById.get(run.head)),
+  Escape: () => select(selected),
+  e: toggleEarlier,
+  c: copyCommand,
+  t: toggleTheme,
+};
+
+function onKey(event) {
+  // Many keyboards need AltGr or Option for brackets.
+  const bracket = "[]".includes(event.key) && event.altKey;
+  if (event.metaKey || ((event.ctrlKey || event.altKey) && !bracket)) return;
+  const inTimeline = timeline.contains(event.target) || event.target === document.body;
+  const action = PAGE_KEYS[event.key] ?? (inTimeline && selected && TIMELINE_KEYS[event.key]);
+  if (!action) return;
+  event.preventDefault();
+  action();
+}
+
+function drawTotals() {
+  const all = (key) => run.rows.flatMap((row) => row[key] ?? []);
+  const lessons = all("moves").filter((move) => move.lesson);
+  const totals = { checkpoint: run.rows, rewind: all("moves"), lesson: lessons, "outside effect": all("effects") };
+  return Object.entries(totals).map(([noun, { length }]) => length && element("li", "", counted(length, noun)));
+}
+
+filled(document.getElementById("totals"), {}, drawTotals());
+showTheme();
+systemDark.addEventListener("change", showTheme);
+themeButton.addEventListener("click", toggleTheme);
+document.addEventListener("keydown", onKey);
+if (run.rows.length) {
+  timeline.append(drawTimeline());
+  timeline.addEventListener("click", ({ target }) => select(rowById.get(Number(target.closest(".item")?.dataset.id))));
+  addEventListener("hashchange", followAddress);
+  followAddress();
+} else {
+  timeline.append(sentence("quiet empty", "This run has no checkpoints yet."));
+}

@@ -1,0 +1,133 @@
+"""What each checkpoint changed in the files, within a budget."""
+
+from heapq import nsmallest
+from typing import Any
+
+from agentrewind._errors import DamagedStore
+from agentrewind._files import changes, git, text
+from agentrewind._files.tree import DIRECTORY, SYMLINK, Change, Entry, is_directory
+from agentrewind._run.history import History
+from agentrewind._store.records import CheckpointRecord
+from agentrewind._text import printable, shown, size
+from agentrewind._view import hunks
+from agentrewind._view.embedding import weight
+from agentrewind._view.saved_files import OnlyInImage, SavedFiles
+from agentrewind._view.secrets import Secrets
+
+BUDGET = 16_000_000
+_CHECKPOINT_BUDGET = 400_000
+_FILES_LISTED = 100
+_LINES_SHOWN = 400
+_CHARACTERS_SHOWN = 40_000
+
+
+class Diffs:
+    def __init__(self, history: History, files: SavedFiles, secrets: Secrets) -> None:
+        self._files, self._secrets = files, secrets
+        self._workdir: str | None = history.run.settings.get("container", {}).get("workdir")
+        # Half is shared out evenly, so that early steps cannot leave nothing for the late ones.
+        self._share = BUDGET // 2 // max(len(history.checkpoints), 1)
+        self._spare = BUDGET // 2
+
+    def at(self, record: CheckpointRecord) -> dict[str, Any]:
+        self._spare += self._share
+        if record.parent is None:
+            return {"note": "The conversation starts here, so there is nothing to compare the files with."}
+        try:
+            found = self._changes(record.parent, record.id)
+        except DamagedStore as error:
+            return {"damage": f"The files of this checkpoint or its parent are damaged: {error}."}
+        room, listed = min(self._spare, _CHECKPOINT_BUDGET), list[dict[str, Any]]()
+        first = nsmallest(_FILES_LISTED, found, key=lambda each: self._order(each.path))
+        for change in first:
+            described = self._described(change, room // 2)
+            if (cost := weight(described)) > room:
+                break
+            listed.append(described)
+            room, self._spare = room - cost, self._spare - cost
+        return {"listed": listed, "count": len(found)}
+
+    def _changes(self, old: int, new: int) -> list[Change]:
+        """A git directory counts once."""
+        trees, roots = self._files.trees, (self._files.root(old), self._files.root(new))
+        found = {}
+        for change in changes.visible(trees, trees.diff(*roots)):
+            if not (directory := git.directory_of(change.path)):
+                found[change.path] = change
+            elif directory not in found:
+                found[directory] = Change(directory, *(trees.lookup(root, directory) for root in roots))
+        return list(found.values())
+
+    def _label(self, path: bytes) -> str:
+        """As the agent would write it."""
+        return shown(path) if self._workdir is None else f"/{shown(path)}".removeprefix(f"{self._workdir}/")
+
+    def _order(self, path: bytes) -> tuple[bool, int, str]:
+        """Shallow paths in the workspace tend to be the ones that someone meant."""
+        label = self._label(path)
+        return label.startswith("/"), label.count("/"), label
+
+    def _described(self, change: Change, room: int) -> dict[str, Any]:
+        path, old, new = change
+        described: dict[str, Any] = {
+            "path": self._secrets.mask(self._label(path) + "/" * is_directory(new or old)),
+            "status": "added" if old is None else "deleted" if new is None else "modified",
+            "notes": _attributes(old, new),
+        }
+        try:
+            summary = self._add_patch(described, change, room)
+        except OnlyInImage:
+            summary = f"A version of it is only in the container's image. {_sizes(change)}"
+        except DamagedStore as error:
+            return described | {"damage": f"Its saved copy is damaged: {error}."}
+        described["notes"] += [summary] if summary else []
+        return described
+
+    def _add_patch(self, described: dict[str, Any], change: Change, room: int) -> str | None:
+        """Returns what is left out, if anything."""
+        path, old, new = change
+        if git.directory_of(path):
+            return "Git's own data."
+        if old and new and old.ref == new.ref:
+            return None
+        if self._secrets.hides_path(path):
+            return "Left out, as it may hold secrets. `--secrets` includes it."
+        before, after = self._files.lines(path, old), self._files.lines(path, new)
+        if before is None or after is None:
+            large = any(each and each.size > text.LONGEST for each in (old, new))
+            return f"{'Large' if large else 'Binary'} file. {_sizes(change)}"
+        if self._secrets.hides_text(both := "".join([*before, *after])):
+            self._secrets.learn_keys(both)
+            return "Left out, as it holds a private key. `--secrets` includes it."
+        if (lines := hunks.unified(before, after)) is None:
+            return f"Too many differences to show. {_sizes(change)}"
+        described["added"], described["removed"] = (sum(line[0] == sign for line in lines) for sign in "+-")
+        count, patch = min(len(lines), _LINES_SHOWN), ""
+        while count and weight(patch := self._patch(lines[:count])) > min(room, _CHARACTERS_SHOWN):
+            count, patch = count // 2, ""
+        if count > 1:
+            described["patch"] = patch
+        if (more := len(lines) - count) == 1:
+            return "1 more line. `agentrewind diff` prints it."
+        return f"{more:,} more lines. `agentrewind diff` prints them." if more else None
+
+    def _patch(self, lines: list[str]) -> str:
+        # The signs are kept apart, so that a secret that starts with one cannot take it along.
+        texts = self._secrets.mask("\n".join(line[1:] for line in lines)).split("\n")
+        return printable("\n".join(line[0] + masked for line, masked in zip(lines, texts, strict=True)))
+
+
+def _attributes(old: Entry | None, new: Entry | None) -> list[str]:
+    kinds = [{DIRECTORY: "directory", SYMLINK: "symbolic link"}.get(each.kind, "file") for each in (old, new) if each]
+    if len(set(kinds)) > 1:
+        return [f"Was a {kinds[0]}, is a {kinds[1]}."]
+    notes = ["Symbolic link."] if "symbolic link" in kinds else []
+    if old and new and old.mode != new.mode:
+        notes.append(f"Mode {old.mode:o} → {new.mode:o}.")
+    if old and new and (old.uid, old.gid) != (new.uid, new.gid):
+        notes.append(f"Owner {old.uid}:{old.gid} → {new.uid}:{new.gid}.")
+    return notes
+
+
+def _sizes(change: Change) -> str:
+    return " → ".join(size(entry.size) for entry in (change.old, change.new) if entry) + "."

@@ -1,0 +1,97 @@
+"""The page's table of messages."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from agentrewind._recovery.context import Context
+from agentrewind._text import clip, printable
+from agentrewind._view.embedding import weight
+from agentrewind._view.secrets import Secrets
+from agentrewind._view.splitting import Keys
+
+TRANSCRIPT: Keys = ("transcript",)
+BUDGET = 16_000_000
+_LONGEST = 32_000
+_CHARACTERS_PER_CALL = 100
+
+
+class _Shown(NamedTuple):
+    role: str
+    text: str
+    calls: list[tuple[str, str]]
+    failed: bool = False
+
+
+class Messages:
+    def __init__(self) -> None:
+        self._items: list[tuple[Keys, str]] = []
+        self._numbers: dict[tuple[Keys, str], int] = {}
+        self._used: dict[int, int] = {}
+
+    def number(self, keys: Keys, source: str) -> int:
+        number = self._numbers.setdefault((keys, source), len(self._items))
+        if number == len(self._items):
+            self._items.append((keys, source))
+        return number
+
+    def use(self, number: int) -> int:
+        """Put a message in the table, and give its place there."""
+        return self._used.setdefault(number, len(self._used))
+
+    def table(self, secrets: Secrets) -> list[_Shown]:
+        """Over the budget, the longest messages are cut first."""
+        # Masked before they are cut, or half a secret would be left.
+        whole = [_masked(_interpret(*self._items[number]), secrets) for number in self._used]
+        limit = _LONGEST
+        while weight(table := [_shortened(message, limit) for message in whole]) > BUDGET and limit:
+            limit //= 2
+        return table
+
+
+def _interpret(keys: Keys, source: str) -> _Shown:
+    """A context that was given to `Run` is any JSON value."""
+    try:
+        value = json.loads(source)
+    except (ValueError, RecursionError):
+        return _Shown(".".join(keys) or "value", source, [])
+    if keys == TRANSCRIPT and isinstance(value, list):
+        with suppress(TypeError, ValueError):
+            (message,) = Context.from_json({"transcript": [value], "state": None, "pointer": None}).transcript
+            calls = [(str(call.tool), _fields(dict(call.arguments))) for call in message.calls]
+            return _Shown(str(message.role), _text(message.text), calls, bool(message.failed))
+    if isinstance(value, dict) and isinstance(value.get("role"), str):
+        others = [(key, _text(each)) for key, each in value.items() if key not in ("role", "content")]
+        return _Shown(value["role"], "" if value.get("content") is None else _text(value["content"]), others)
+    return _Shown(".".join(keys) or "value", _text(value), [])
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _fields(arguments: Mapping[str, Any]) -> str:
+    if len(arguments) == 1:
+        return _text(*arguments.values())
+    return "\n".join(f"{key}: {_text(value)}" for key, value in arguments.items())
+
+
+def _masked(message: _Shown, secrets: Secrets) -> _Shown:
+    calls = [(secrets.mask(name), secrets.mask(text)) for name, text in message.calls]
+    return _Shown(secrets.mask(message.role), secrets.mask(message.text), calls, message.failed)
+
+
+def _shortened(message: _Shown, limit: int) -> _Shown:
+    kept = message.calls[: limit // _CHARACTERS_PER_CALL]
+    calls = [(clip(name, 60), _cut(text, limit)) for name, text in kept]
+    if more := len(message.calls) - len(kept):
+        calls.append((f"{more:,} more", ""))
+    return _Shown(clip(message.role, 60), _cut(message.text, limit), calls, message.failed)
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) > limit:
+        half = limit // 2
+        text = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
+    return printable(text.replace("\r\n", "\n"))

@@ -1,0 +1,129 @@
+"""Everything that the page shows, as one JSON value."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from agentrewind._recovery import checks, steps
+from agentrewind._run import memory
+from agentrewind._run.history import History
+from agentrewind._store.records import CheckpointRecord, EffectRecord, MoveRecord
+from agentrewind._text import clip, printable, shown
+from agentrewind._view import layout, words
+from agentrewind._view.conversations import Conversations
+from agentrewind._view.diffs import Diffs
+from agentrewind._view.layout import Row
+from agentrewind._view.messages import Messages
+from agentrewind._view.saved_files import SavedFiles
+from agentrewind._view.secrets import Secrets
+
+
+def build(history: History, *, live: bool, store: Path | None, with_secrets: bool) -> dict[str, Any]:
+    """`store` is for the commands that the page offers."""
+    run, secrets, messages = history.run, Secrets(shown=with_secrets), Messages()
+    warnings = ["This page includes secrets. Do not share it."] if with_secrets else []
+    with history.store.using():
+        files = SavedFiles(history)
+        if not with_secrets and not files.teach(secrets):
+            warnings.append("Some saved files are damaged, so secrets from them may not be masked.")
+        # These come first, as they can find further keys to mask.
+        diffs = list(map(Diffs(history, files, secrets).at, history.checkpoints))
+        conversations = Conversations(history, messages)
+        contexts = [conversations.at(record.id) for record in history.checkpoints]
+        since_head = conversations.since_head()
+    rows = [row for conversation in layout.arrange(history) for row in conversation]
+    return {
+        "name": printable(run.name),
+        "workspace": shown(os.path.basename(run.workspace) or run.workspace),
+        "harness": run.settings.get("harness"),
+        "state": words.state(run, live),
+        "head": history.head,
+        "command": _rewind_command(run.name, store),
+        "warnings": warnings,
+        "rows": [
+            _row(history, row, secrets) | {"files": diffs[row.record.id], "context": contexts[row.record.id]}
+            for row in rows
+        ],
+        "sinceHead": since_head,
+        "messages": messages.table(secrets),
+    }
+
+
+def _row(history: History, row: Row, secrets: Secrets) -> dict[str, Any]:
+    record = row.record
+    tag, title = _headline(record)
+    fields = {
+        "label": record.label and clip(secrets.mask(record.label), 500),
+        "tag": tag and clip(secrets.mask_clipped(tag), 60),
+        "title": clip(secrets.mask_clipped(title), 200),
+        "kind": words.KINDS.get(record.kind),
+        "failed": any(action.failed for action in steps.actions(record)),
+        "changed": record.changed_count,
+        "uncaptured": [clip(secrets.mask(each), 200) for each in record.uncaptured],
+        "checks": "checks" in record.notes and _checks(record.notes["checks"], secrets),
+        "moves": [_move(move, secrets) for move in row.moves],
+        "effects": [_effect(effect, record, secrets) for effect in row.effects],
+        "unreachable": record.context is None and bool(history.run.settings.get("harness")),
+        "forks": row.forks,
+    }
+    place = {"id": record.id, "parent": record.parent, "lane": row.lane, "created": int(record.created)}
+    return place | {key: value for key, value in fields.items() if value}
+
+
+def _headline(record: CheckpointRecord) -> tuple[str | None, str]:
+    notes = record.notes
+    if actions := steps.actions(record):
+        more = f" +{len(actions) - 1}" if len(actions) > 1 else ""
+        return actions[0].tool + more, actions[0].arguments
+    if "rewound" in notes:
+        return None, "came back here with a lesson"
+    if "said" in notes:
+        return "user", notes["said"][-1][1]
+    if "reply" in notes:
+        return "reply", notes["reply"][-1]
+    return None, words.KINDS.get(record.kind) or ", ".join(record.changed[:3])
+
+
+def _checks(recorded: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+    return {
+        "tally": checks.tally(recorded),
+        "words": checks.tally(recorded, in_words=True),
+        "share": checks.reach(recorded) / (recorded["total"] or 1),
+        "passed": [clip(secrets.mask(name), 200) for name in recorded["passed"]],
+        "failed": clip(secrets.mask(recorded.get("failed") or ""), 200),
+        "detail": printable(secrets.mask_clipped(recorded.get("detail") or "")),
+    }
+
+
+def _move(move: MoveRecord, secrets: Secrets) -> dict[str, Any]:
+    return {
+        "target": move.target,
+        "words": words.move(move),
+        "lesson": printable(secrets.mask(move.lesson or "")),
+        "facts": [printable(secrets.mask_clipped(fact)) for fact in memory.facts(move.facts)],
+    }
+
+
+def _effect(effect: EffectRecord, shown_at: CheckpointRecord, secrets: Secrets) -> dict[str, Any]:
+    return {
+        "words": words.effect(effect) + (", since this checkpoint" if effect.before != shown_at.id else ""),
+        "summary": printable(secrets.mask_clipped(effect.summary)),
+        "failure": printable(secrets.mask_clipped(effect.failure or "")),
+        "undone": effect.undone,
+    }
+
+
+def _rewind_command(name: str, store: Path | None) -> tuple[str, str]:
+    """What comes before a checkpoint's number, and what comes after."""
+    option = f" --store {_quoted(str(store))}" if store else ""
+    if name.startswith("-"):
+        return f"agentrewind rewind{option} -- {_quoted(name)} ", ""
+    return f"agentrewind rewind {_quoted(name)} ", option
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    spelt = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in os.fsencode(word))
+    return f"$'{''.join(spelt)}'"
