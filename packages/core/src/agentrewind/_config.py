@@ -20,6 +20,7 @@ from pydantic import (
 from agentrewind._config_file import explain, read_yaml
 from agentrewind._errors import RewindError
 from agentrewind._patterns import to_rules
+from agentrewind._store.address import Address
 
 
 def _not_blank(text: str) -> str:
@@ -45,6 +46,10 @@ def _regular_expression(pattern: str) -> str:
     except re.error as error:
         raise ValueError(f"'{pattern}' is not a regular expression: {error}") from error
     return pattern
+
+
+def _mirror_url(url: str) -> str:
+    return Address.parse(url).url
 
 
 type _Text = Annotated[str, AfterValidator(_not_blank)]
@@ -116,6 +121,7 @@ class RewindConfig(_Model):
     max_bytes: ByteSize = Field(ByteSize(100 * 10**9), gt=0)
     journal: bool = True
     services: list[Annotated[Service, _short_for("start")]] = []
+    mirror: Annotated[str, AfterValidator(_mirror_url)] | None = None
 
     max_rewinds: int = Field(10, ge=0)
     checks: list[Annotated[Check, _short_for("run")]] = []

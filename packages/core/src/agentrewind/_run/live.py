@@ -30,6 +30,7 @@ from agentrewind._text import some
 
 if TYPE_CHECKING:
     from agentrewind._config import ConfigSource
+    from agentrewind._transfer.mirror import Mirror
 
 _PATHS_LISTED = 20
 
@@ -58,18 +59,22 @@ class LiveRun:
             self.workspace = self.sandbox.name
             for path in self.sandbox.host_paths:
                 opening.require_safe(path, store_path)
+            config = self._with_safe_mirror(config)
             self._workspace_lock = opening.lock_workspace(self.sandbox, name, store_path)
             stack.callback(self._workspace_lock.release)
             self.store = Store(store_path)
             stack.callback(self.store.close)
             self.config = opening.enrol(self.store, name, self.sandbox, config, harness, protected, moving)
             self.history = History(self.store, name)
+            if self.history.run.settings.get("pulled"):
+                self._judge_pulled(is_vouched_for=bool(harness) or config is not None)
             self.activity = Activity(
                 self.sandbox, self.history.run.id, self.config.services, self.cursor.notes, withheld
             )
             stack.callback(self.activity.close)
             self.environment = Environment(self.history, self.sandbox, self.config, self.activity)
             stack.callback(self.environment.files.reset)
+            self._mirror = self._start_mirror()
             self._resources = stack.pop_all()
         self.closed = False
         self._stale = False
@@ -86,6 +91,11 @@ class LiveRun:
             # The step that it landed in is not run again, and that may have been this one.
             self._workspace_lock.release()
             raise
+        finally:
+            # Last, so that nobody waits for the workspace while this waits for the network.
+            mirror, self._mirror = self._mirror, None
+            if mirror:
+                mirror.close(len(self.history.checkpoints))
 
     def interrupted(self) -> None:
         """For a caller that stays open after Ctrl-C, which can land between a `with` and its clean-up."""
@@ -141,6 +151,8 @@ class LiveRun:
             run.cursor = cursor
             for record in written:
                 self._remember(record)
+        if self._mirror and not all(isinstance(record, MarkRecord) for record in written):
+            self._mirror.notify()
 
     def note(self, **notes: Any) -> None:
         with self.working():
@@ -243,6 +255,36 @@ class LiveRun:
             cursor, files = self.look()
             mark = MarkRecord(key, cursor.head, files, self.environment.capture_parts(), cursor.foreign)
             self.commit(self.noted(replace(cursor, acting=False), notes), mark)
+
+    def _with_safe_mirror(self, config: "ConfigSource | None") -> "ConfigSource | None":
+        """Judged before the config is saved, as one that is refused must not stay with the run."""
+        from agentrewind._config import RewindConfig, load_config
+
+        if not isinstance(config, RewindConfig | Mapping | str | os.PathLike):
+            return config
+        loaded = load_config(config)
+        if loaded.mirror:
+            from agentrewind._transfer import bucket
+
+            bucket.require_outside(bucket.parse(loaded.mirror), self.name, self.sandbox.host_paths)
+        return loaded
+
+    def _judge_pulled(self, *, is_vouched_for: bool) -> None:
+        """The services of a pulled run are a stranger's commands, until someone resumes it or gives it a config."""
+        run = self.history.run
+        if not is_vouched_for:
+            self.config = self.config.model_copy(update={"services": []})
+            return
+        del run.settings["pulled"]
+        with self.store.using(), self.store.commit():
+            records.save_settings(self.store.db, run.id, run.settings)
+
+    def _start_mirror(self) -> "Mirror | None":
+        if not self.config.mirror:
+            return None
+        from agentrewind._transfer.mirror import Mirror
+
+        return Mirror(self.store.path, self.history.run, self.config.mirror)
 
     def _take_over(self, files: Ref) -> None:
         """A run that died here in mid-step is acting no longer, so it must not claim what this one does."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import batched
 
 from agentrewind._errors import DamagedStore
-from agentrewind._store import catalog, records, reserve
+from agentrewind._store import catalog, ledgers, records, reserve
 from agentrewind._store.objects import NODE, Ref
 from agentrewind._store.packs import Location
 from agentrewind._store.records import RunRow
@@ -93,6 +93,8 @@ def _remove_leftovers(store: Store) -> None:
             path.unlink()
         elif path.stem.isdecimal() and path.stat().st_size > sizes[int(path.stem)]:
             os.truncate(path, sizes[int(path.stem)])
+    runs = {run.id for run in records.runs(store.db)}
+    ledgers.remove(store.path, lambda run: run not in runs)
 
 
 def _sweep(store: Store, needed: set[Ref]) -> None:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -211,6 +211,32 @@ def load_mark(db: sqlite3.Connection, run: str, key: str) -> MarkRecord | None:
         return MarkRecord(**_unpack(row[0])) if row else None
 
 
+def fields(body: bytes) -> dict[str, Any]:
+    with _decoding():
+        return dict(_unpack(body))
+
+
+def load_fields(db: sqlite3.Connection, run: str, kind: str, key: int) -> dict[str, Any]:
+    """Empty if there is no such record."""
+    row = db.execute("SELECT body FROM records WHERE run = ? AND kind = ? AND key = ?", (run, kind, key)).fetchone()
+    return fields(row[0]) if row else {}
+
+
+def last_number(db: sqlite3.Connection, run: str, kind: str) -> int | None:
+    last: int | None = db.execute("SELECT max(key) FROM records WHERE run = ? AND kind = ?", (run, kind)).fetchone()[0]
+    return last
+
+
+def written_after(
+    db: sqlite3.Connection, run: str, row: int, kinds: Sequence[str]
+) -> list[tuple[int, Any, Any, bytes]]:
+    """The row, kind, key and body of each. Saving a record again gives it a row past all others."""
+    # The plus keeps SQLite from walking the index of all the run's records.
+    query = f"SELECT rowid, kind, key, body FROM records WHERE {'+run' if row else 'run'} = ? AND rowid > ?"
+    query += f" AND kind IN ({','.join('?' * len(kinds))}) ORDER BY rowid"
+    return db.execute(query, (run, row, *kinds)).fetchall()
+
+
 def load_image_copies(db: sqlite3.Connection, run: str) -> dict[bytes, Ref]:
     """The files that were fetched from the run's container image, by path."""
     rows = db.execute("SELECT key, body FROM records WHERE run = ? AND kind = 'image'", (run,)).fetchall()
@@ -251,17 +277,15 @@ def roots(db: sqlite3.Connection, run: str) -> Iterator[tuple[int | None, Ref]]:
         (run, run),
     )
     for kind, key, body in rows.fetchall():
-        with _decoding():
-            fields = dict(_unpack(body))
-        for name, value in fields.items():
+        for name, value in fields(body).items():
             # Going back to a checkpoint does not read the changes that led up to it.
             number = key if kind == CheckpointRecord.KIND and name != "foreign" else None
-            yield from ((number, ref) for ref in _refs(value))
+            yield from ((number, ref) for ref in refs(value))
 
 
-def _refs(value: Any) -> Iterator[Ref]:
+def refs(value: Any) -> Iterator[Ref]:
     if isinstance(value, bytes):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _refs(item)
+            yield from refs(item)

@@ -85,7 +85,7 @@ class Writer:
 
     def link(self, path: bytes, source: bytes) -> bool:
         """Returns False if the system allows no such link, as to another user's file."""
-        directory, _, source_name = source.rpartition(b"/")
+        directory, source_name = _split(source)
         source_fd = os.dup(self._directory(directory))
 
         def create(fd: int) -> None:
@@ -132,7 +132,7 @@ class Writer:
         return (usage.f_bfree if os.geteuid() == 0 else usage.f_bavail) * usage.f_frsize
 
     def _replace(self, path: bytes, create: "Callable[[int], None]") -> None:
-        directory, _, name = path.rpartition(b"/")
+        directory, name = _split(path)
         fd = self._directory(directory)
         try:
             create(fd)
@@ -152,15 +152,16 @@ class Writer:
     def _parent(self, path: bytes) -> "tuple[int | None, bytes]":
         if not path:
             return None, self._root
-        directory, _, name = path.rpartition(b"/")
+        directory, name = _split(path)
         return self._directory(directory), name
 
     def _directory(self, path: bytes) -> int:
         """Open a directory one name at a time, so that no symlink is followed."""
         if self._open is None or self._open[0] != path:
             self.close()
+            names = _names(path) if path else []
             fd = os.open(self._root, _OPEN_DIRECTORY)
-            for name in path.split(b"/") if path else ():
+            for name in names:
                 try:
                     child = os.open(name, _OPEN_DIRECTORY, dir_fd=fd)
                 finally:
@@ -168,6 +169,19 @@ class Writer:
                 fd = child
             self._open = (path, fd)
         return self._open[1]
+
+
+def _names(path: bytes) -> "list[bytes]":
+    """A tree may have come from another machine."""
+    names = path.split(b"/")
+    if not {b"", b".", b".."}.isdisjoint(names):
+        raise OSError(errno.EINVAL, "The path does not stay under its root", path)
+    return names
+
+
+def _split(path: bytes) -> "tuple[bytes, bytes]":
+    names = _names(path)
+    return b"/".join(names[:-1]), names[-1]
 
 
 def _apply(fd: int, metadata: Metadata) -> None:

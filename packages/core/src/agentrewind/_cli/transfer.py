@@ -1,0 +1,124 @@
+"""`push` and `pull`. Every command loads this module, so what they need is imported when they run."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agentrewind._cli.common import JsonOption, RunName, StoreOption, open_store, say, say_json
+from agentrewind._errors import RewindError
+from agentrewind._run import relocation
+from agentrewind._run.history import find_run
+from agentrewind._run.opening import real_path
+from agentrewind._run.portable import PortableRun
+from agentrewind._sandbox.docker.container import Container
+from agentrewind._store.store import Store, locate
+from agentrewind._text import shown, size, some
+
+if TYPE_CHECKING:
+    from agentrewind._transfer.pull import Pulled
+
+Url = Annotated[str, typer.Argument(metavar="URL", help="s3://bucket/prefix or file:///directory.")]
+
+
+def push(name: RunName, url: Url, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Copy a run, with the secrets in its workspace, to S3-compatible storage or a directory."""
+    from agentrewind._transfer import bucket
+    from agentrewind._transfer.push import Pusher
+
+    address = bucket.parse(url)
+    with open_store(store) as opened:
+        with opened.using():
+            run = find_run(opened, name)
+        if not run.workspace.startswith("/") and not run.settings.get("container"):
+            raise RewindError(f"The fork or pull that made {name} did not finish, so there is nothing to push.")
+        mounts = run.settings.get("container", {}).get("mounts", {})
+        bucket.require_outside(address, name, [run.workspace, *mounts.values()])
+        pusher = Pusher(run.id, bucket.Bucket(address, name))
+        sent = pusher.push(opened)
+    if as_json:
+        say_json({"checkpoints": pusher.checkpoints, "objects": sent.objects, "bytes": sent.size})
+    elif sent.size:
+        say(f"Sent {size(sent.size)}. {address.url} has {pusher.checkpoints:,} checkpoint(s) of {name}.")
+    else:
+        say(f"{address.url} already has all of {name}.")
+
+
+def pull(
+    name: Annotated[str, typer.Argument(metavar="RUN", help="The name that it was pushed under.")],
+    url: Url,
+    workspace: Annotated[Path | None, typer.Option(help="An empty or new directory for its files.")] = None,
+    container: Annotated[str | None, typer.Option(help="For a run in a container, a fresh one of its image.")] = None,
+    max_files: Annotated[int | None, typer.Option(help="The most files to accept. Default: 2000000.")] = None,
+    max_bytes: Annotated[str | None, typer.Option(help="The most data to accept. Default: 100GB.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fetch a run and restore its latest files. None of its commands is run."""
+    from agentrewind._config import RewindConfig
+    from agentrewind._transfer import bucket
+    from agentrewind._transfer.pull import pull as fetch
+    from agentrewind._transfer.sound_objects import Limits
+
+    address = bucket.parse(url)
+    if (workspace is None) == (container is None):
+        raise RewindError("Pass --workspace with an empty directory, or --container for a run that was in one.")
+    place = real_path(workspace) if workspace else Container(container or "")
+    own = RewindConfig(max_files=max_files, max_bytes=max_bytes)
+    with closing(Store(locate(store))) as opened:
+        relocation.require_vacant(opened, name, place)
+        bucket.require_outside(address, name, [place] if isinstance(place, str) else [])
+        pulled = fetch(
+            opened,
+            bucket.Bucket(address, name),
+            Limits(own.max_files, int(own.max_bytes)),
+            lambda run: relocation.settle(opened, PortableRun(**vars(run)), place),
+        )
+    if as_json:
+        say_json(_report(pulled))
+        return
+    where = shown(place) if isinstance(place, str) else f"the container {container}"
+    say(f"Fetched {size(pulled.size)}. {name} is in {where}, at checkpoint {pulled.run.row.cursor.head}.")
+    say(*pulled.warnings, *_cautions(_report(pulled)))
+
+
+def _report(pulled: "Pulled") -> dict[str, Any]:
+    row, config = pulled.run.row, pulled.config
+    details = row.cursor.notes.get("details") or {}
+    return {
+        "head": row.cursor.head,
+        "checkpoints": len(pulled.run.checkpoints),
+        "bytes": pulled.size,
+        "warnings": pulled.warnings,
+        "setuid": pulled.set_id,
+        "mirror": config.mirror,
+        "checks": [check.run for check in config.checks],
+        "services": [
+            service.model_dump(include={"start", "ready", "stop", "user"}, exclude_none=True)
+            for service in config.services
+        ],
+        "details": {key: value for key, value in details.items() if value is not None and key != "local"},
+        "shell": pulled.has_shell,
+    }
+
+
+def _cautions(report: dict[str, Any]) -> Iterator[str]:
+    if report["setuid"]:
+        yield f"Its checkpoints hold setuid or setgid files, called: {some(report['setuid'], 10)}."
+    if report["mirror"]:
+        yield f"It keeps {report['mirror']} as its mirror, so new checkpoints go there."
+    used = [
+        *(("check", command) for command in report["checks"]),
+        *((f"service {key}", value) for service in report["services"] for key, value in service.items()),
+        *(("model endpoint" if key == "base_url" else key, value) for key, value in report["details"].items()),
+        *([("shell", "its saved variables, functions and traps")] if report["shell"] else []),
+    ]
+    if used:
+        yield "Nothing of it has been run. Resume it only if you trust what that would use:"
+    for title, value in used:
+        # Whole, and on one line: a cut could hide a command, and a line break could pass for our own words.
+        line = f"  {title}: {value if isinstance(value, str) else json.dumps(value)}"
+        yield line.replace("\n", "\\n")
