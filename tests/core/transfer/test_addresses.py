@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from agentrewind import RewindConfig, RewindError, Run
+from tests.core.cli import forked
 from tests.core.transfer.support import push
 
 
@@ -89,6 +90,11 @@ def test_a_mirror_inside_the_workspace_is_refused(job, workspace, tmp_path):
     with Run.open("job", workspace) as run:
         run.checkpoint()
     assert not (workspace / "mirror").exists()
+
+
+def test_a_child_forked_after_a_push_is_refused_and_does_not_hang(job, url):
+    push(url)
+    assert "Start it with `spawn`" in forked.agentrewind("push", "job", url, check=False).stderr
 
 
 def test_other_commands_do_not_load_obstore():

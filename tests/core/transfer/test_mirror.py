@@ -103,6 +103,7 @@ def test_a_run_that_another_copy_has_taken_over_goes_on_and_is_told(job, workspa
     with Run.open("job", workspace, config={"mirror": url}) as run:
         assert run.checkpoint().id == 2
     assert "Another copy of job" in warnings()[-1]
+    assert "To send the rest" not in warnings()[-1]
     assert len(files(url, "heads")) == 2
 
 

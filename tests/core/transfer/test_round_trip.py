@@ -18,6 +18,7 @@ from agentrewind._store.objects import Objects
 from agentrewind._store.store import Store
 from agentrewind._transfer import packs
 from agentrewind._transfer.ledger import Ledger
+from agentrewind._transfer.pull import _Download
 from agentrewind.docker import Container
 from tests.core.transfer.support import files, noise, output_of, push
 from tests.oracle import listing
@@ -52,7 +53,7 @@ def test_every_checkpoint_arrives_exactly(workspace, url, there):
 
 def test_a_run_in_a_container_goes_into_a_fresh_one(start_container, url, there):
     old, new = start_container(), start_container()
-    with Run.open("job", old.workspace) as run:
+    with Run.open("job", Container(old.workspace.name_or_id, ["/etc"])) as run:
         run.checkpoint()
         old.sh("echo changed > /etc/issue")
         run.checkpoint()
@@ -62,7 +63,7 @@ def test_a_run_in_a_container_goes_into_a_fresh_one(start_container, url, there)
         there.pull(url)
     there.pull(url, workspace=None, container=new.workspace.name_or_id)
     assert new.sh("cat /etc/issue").strip() == "changed"
-    with Run.open("job", Container(new.workspace.name_or_id), there.store) as run:
+    with Run.open("job", Container(new.workspace.name_or_id, ["/etc"]), there.store) as run:
         run.rewind(0)
     assert new.sh("cat /etc/issue") == original
     assert old.sh("cat /etc/issue").strip() == "changed"
@@ -198,8 +199,6 @@ def test_an_interrupted_pull_leaves_no_run_and_resumes(several_packs, workspace,
 
 
 def test_gc_in_the_middle_of_a_pull_costs_only_time(several_packs, workspace, url, there, monkeypatch):
-    from agentrewind._transfer.pull import _Download
-
     push(url)
     real = _Download.fetch
 

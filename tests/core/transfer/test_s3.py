@@ -6,6 +6,7 @@ import pytest
 
 from agentrewind import RewindError, Run
 from agentrewind._transfer import bucket, heads
+from agentrewind_langgraph._agent import commands
 from tests.boxes import require
 from tests.command import agentrewind
 from tests.core.transfer import seaweed
@@ -67,7 +68,8 @@ def test_a_killed_agent_goes_on_elsewhere_and_rewinds_to_before_the_move(
             meanwhile(lambda: seen.update(now=listing(there.workspace)), sh("touch done")),
             "Done.",
         ]
-        agentrewind("run", "--resume", "job", "--store", there.store)
+        # In this process, which saves importing LangChain once more.
+        commands.run(resume="job", store=there.store)
     assert steps(model.requests[3]) == steps(model.requests[2])
     assert steps(model.requests[4]) == steps(model.requests[1])
     assert "The data is needed." in last(model.requests[4])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -133,6 +133,10 @@ class Bucket:
     def _connect(self, timeout: int) -> "LocalStore | S3Store":
         from obstore.store import LocalStore
 
+        if _first_process() != os.getpid():
+            raise RewindError(
+                "A process that was forked after its parent used a mirror cannot use one. Start it with `spawn`."
+            )
         if self.address.bucket:
             return s3.connect(self.address.bucket, self._prefix, timeout)
         return LocalStore(self._directory)
@@ -149,6 +153,12 @@ class Bucket:
             cause = s3.explain(error) if self.address.bucket else clip(str(error).partition("\n\nDebug")[0], 300)
             # Not chained: a server's answer may repeat the request's token.
             raise RewindError(f"Cannot use the mirror {self.address.url}: {cause.rstrip('.')}.") from None
+
+
+@cache
+def _first_process() -> int:
+    """obstore's threads do not survive a fork, and a request in the child would wait for them for ever."""
+    return os.getpid()
 
 
 def _make_private(directory: Path, key: str) -> None:

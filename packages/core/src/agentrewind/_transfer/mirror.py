@@ -14,6 +14,7 @@ from agentrewind._store.records import RunRow
 from agentrewind._store.store import Store
 from agentrewind._text import clip
 from agentrewind._transfer.bucket import Bucket
+from agentrewind._transfer.errors import Conflict
 from agentrewind._transfer.push import Cancelled, Pusher
 
 _SECONDS_BETWEEN_PUSHES = 1.0
@@ -42,7 +43,7 @@ class Mirror:
         self._health = _health.setdefault((store, run.id, address.url), _Health())
         self._due, self._closing = threading.Event(), threading.Event()
         self._is_complete = False
-        self._failure: str | None = None
+        self._failure: RewindError | None = None
         self._due.set()
         self._thread = threading.Thread(target=self._work, name="agentrewind-mirror", daemon=True)
         self._thread.start()
@@ -66,7 +67,8 @@ class Mirror:
         command = shlex.join(["agentrewind", "push", self._name, self._url, "--store", str(self._store)])
         self._warn(
             f"The mirror still lacks {unsent if first <= last else 'the latest state'} of {self._name}. "
-            f"{self._failure or 'It was too slow to wait for.'} To send the rest: {command}"
+            f"{self._failure or 'It was too slow to wait for.'}"
+            + ("" if isinstance(self._failure, Conflict) else f" To send the rest: {command}")
         )
 
     def _work(self) -> None:
@@ -81,7 +83,7 @@ class Mirror:
             except Cancelled:
                 return
             except Exception as error:
-                self._failed(str(error) if isinstance(error, RewindError) else f"{clip(repr(error), 200)}.")
+                self._failed(error if isinstance(error, RewindError) else RewindError(f"{clip(repr(error), 200)}."))
                 pause = min(2 * pause, _MOST_SECONDS_BETWEEN_TRIES)
                 self._due.set()
             else:
@@ -92,7 +94,7 @@ class Mirror:
                 return
             self._closing.wait(pause)
 
-    def _failed(self, failure: str) -> None:
+    def _failed(self, failure: RewindError) -> None:
         health, now = self._health, time.monotonic()
         self._failure, health.is_down = failure, True
         is_news = health.warned_at is None or now - health.warned_at > _SECONDS_BETWEEN_WARNINGS
