@@ -59,6 +59,17 @@ def test_a_run_resumes_in_a_fresh_container_when_its_own_has_gone(run, model, wo
     assert last(model.requests[3]).strip() == "saved"
 
 
+def test_a_fork_goes_on_where_its_files_are_and_never_mounts_the_original(run, model, workspace, start_container):
+    model.script += [sh("echo saved > note"), "Done.", sh("cat note; echo changed > note"), "Done."]
+    assert run("Fix it.", "--image", IMAGE, "--workspace", workspace, "--name", "job").returncode == 0
+    fresh = start_container()
+    agentrewind("fork", "job", 1, "--container", fresh.name, "--name", "copy")
+    fresh.remove()
+    result = run("--resume", "copy")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert last(model.requests[3]) == (workspace / "note").read_text() == "saved\n"
+
+
 def test_a_missing_image_is_one_line(run):
     result = run("Fix it.", "--image", "agentrewind-none")
     assert result.stderr == "agentrewind: Docker has no image agentrewind-none. Pull or build it first.\n"

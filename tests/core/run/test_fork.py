@@ -2,13 +2,17 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
-from agentrewind import RewindError, Run
+from agentrewind import RewindError, Run, plugins
 from agentrewind._files.restore import Restore
+from agentrewind._run import relocation
+from agentrewind.adapter import Context, Recovery, ToolCall
 from tests.command import agentrewind
 from tests.core.files.support import commit, git, identities, repository, texts, write
 from tests.oracle import listing
@@ -64,6 +68,8 @@ def test_git_in_a_fork_cannot_reach_the_original_at_any_checkpoint(kind, run, wo
         git(tmp_path, "clone", *["--bare"] * (kind == "bare"), "origin", other)
         git(other, "worktree", "add", "-b", "mine", workspace)
     git(workspace, "tag", "v1")
+    write(workspace, {"first": "stashed"})
+    git(workspace, "stash")
     first = git(workspace, "rev-parse", "HEAD")
     run.checkpoint()
     second = commit(workspace, {"second": "2"})
@@ -78,6 +84,7 @@ def test_git_in_a_fork_cannot_reach_the_original_at_any_checkpoint(kind, run, wo
 
     assert run.fork(1, copy, "copy").warnings == ()
     assert git(copy, "status", "--short", "--branch") == status
+    assert "+stashed" in git(copy, "stash", "show", "-p", "stash@{0}")
     assert git(copy, "rev-parse", "HEAD", "v1").split() == [second, first]
     with Run.open("copy", copy) as fork:
         for checkpoint, head in ((0, first), (1, second)):
@@ -134,12 +141,95 @@ def test_what_points_at_the_original_is_reported_and_the_shell_does_not(run, wor
             fork.rewind(0)
 
 
+def test_the_shell_is_rebased_however_it_named_the_original(run, workspace, copy, tmp_path, monkeypatch):
+    (tmp_path / "via").symlink_to(workspace)
+    write(workspace, {"src/linked.pth": f"{tmp_path}/via/src"})
+    run.shell(
+        f"cd {tmp_path}/via/src; NEAR='{workspace} copy/a'; export GIT_DIR=/x; build() {{ touch {workspace}/b; }}"
+    )
+    run.checkpoint()
+    monkeypatch.setenv("PYTHONPATH", f"{workspace}/src")
+    files, _, variables = run.fork(0, copy, "copy").warnings
+    assert files.endswith(": src/linked.pth.") and variables.endswith(": PYTHONPATH.")
+    with Run.open("copy", copy) as fork:
+        assert fork.shell("build; echo $PWD $NEAR $GIT_DIR").output == f"{copy}/src {workspace} copy/a\n"
+    assert (copy / "b").exists() and not (workspace / "b").exists()
+
+
+def test_a_fork_of_a_fork_knows_both_originals(run, workspace, copy, tmp_path):
+    write(workspace, {"x.pth": str(workspace)})
+    (workspace / "data").symlink_to("../shared")
+    run.checkpoint()
+    assert run.fork(0, copy, "copy").warnings[0].endswith(": x.pth.")
+    with Run.open("copy", copy) as fork:
+        with pytest.raises(RewindError, match="no rewind to undo"):
+            fork.undo()
+        with pytest.raises(RewindError, match="is in the original"):
+            fork.fork(0, workspace / "inner", "third")
+        third = fork.fork(0, tmp_path / "deeper/third", "third")
+    assert third.warnings[0].endswith(": data, x.pth.") and f"It was {workspace} and then {copy}," in third.memory
+
+
+def test_a_fork_never_undoes_the_originals_effects(workspace, copy, plug_in):
+    undone = []
+
+    class Undoer:
+        @plugins.hookimpl
+        def agentrewind_undo_effect(self, effect):
+            return undone.append(effect) or True
+
+    plug_in(Undoer())
+    with closing(Recovery("original", workspace, harness="test")) as recovery:
+        recovery.begin(None, [])
+        recovery.step(Context([]))
+        recovery.acting(ToolCall("1", "shell", {"command": "git push"}))
+        recovery.step(Context([]))
+    with Run.open("original", workspace) as run:
+        run.fork(1, copy, "copy")
+        with Run.open("copy", copy) as fork:
+            assert "still stands" in fork.rewind(0).memory and not undone
+        assert "was undone" in run.rewind(0).memory
+
+
+def test_a_git_directory_of_links_is_left_out(run, workspace, copy, tmp_path):
+    repository(tmp_path / "other"), git(workspace, "init")
+    shutil.rmtree(workspace / ".git/refs")
+    (workspace / ".git/refs").symlink_to(tmp_path / "other/.git/refs")
+    run.checkpoint()
+    assert ".git/refs is a link" in run.fork(0, copy, "copy").warnings[0] and not os.listdir(copy)
+
+
+def test_a_bare_repository_in_the_workspace_forgets_outside_worktrees_and_keeps_borrowing(run, workspace, tmp_path):
+    head, copy = repository(tmp_path / "origin"), tmp_path / "deeper/copy"
+    git(workspace, "clone", "--bare", "--shared", tmp_path / "origin", "repo.git")
+    write(workspace, {"repo.git/objects/info/alternates": "../../../origin/.git/objects\n"})
+    git(workspace / "repo.git", "worktree", "add", workspace / "main", "main")
+    git(workspace / "repo.git", "worktree", "add", "-b", "outside", tmp_path / "outside")
+    run.checkpoint()
+    before = identities(tmp_path / "outside"), identities(workspace)
+    run.fork(0, copy, "copy")
+    git(copy / "main", "worktree", "repair")
+    assert git(copy / "main", "log", "--format=%H") == head
+    assert (identities(tmp_path / "outside"), identities(workspace)) == before
+
+
+def test_a_commit_that_was_pruned_since_is_reported(run, workspace, copy, tmp_path):
+    repository(tmp_path / "other")
+    git(tmp_path / "other", "worktree", "add", "-b", "mine", workspace)
+    commit(workspace, {"lost": "1"})
+    run.checkpoint()
+    for command in ("reset --hard HEAD~", "reflog expire --expire=now --all", "gc --prune=now"):
+        git(workspace, *command.split())
+    assert "pruned the commit" in run.fork(0, copy, "copy").warnings[0] and texts(copy)["lost"] == "1"
+
+
 def test_a_fork_that_is_refused_or_fails_leaves_no_run(run, workspace, copy, tmp_path, monkeypatch):
     write(tmp_path, {"workspace/file": "1", "full/precious": "1"})
     run.checkpoint()
     for arguments, cause in [
         ((0, tmp_path / "full", "copy"), "is not an empty directory"),
-        ((0, workspace / "inner", "copy"), "is in the workspace of original"),
+        ((0, workspace / "inner", "copy"), "is in the original"),
+        ((0, tmp_path / "full/precious/x", "copy"), "Cannot create"),
         ((0, copy, "original"), "already a run called original"),
         ((5, copy, "copy"), "has no checkpoint 5"),
     ]:
@@ -150,6 +240,15 @@ def test_a_fork_that_is_refused_or_fails_leaves_no_run(run, workspace, copy, tmp
         run.fork(0, copy, "copy")
     assert not copy.exists() and texts(tmp_path / "full") == {"precious": "1"}
     assert [each["name"] for each in json.loads(agentrewind("runs", "--json").stdout)] == ["original"]
+
+
+def test_a_clean_up_in_the_middle_of_a_fork_neither_waits_nor_harms_it(run, workspace, copy, monkeypatch):
+    write(workspace, {"file": "1"})
+    run.checkpoint()
+    create = relocation._create
+    monkeypatch.setattr(relocation, "_create", lambda path: (agentrewind("gc", timeout=60), create(path)))
+    run.fork(0, copy, "copy")
+    assert texts(copy) == {"file": "1"}
 
 
 def test_a_fork_that_was_killed_is_not_used_and_can_be_repeated(run, workspace, copy, tmp_path):
@@ -171,7 +270,7 @@ def test_a_run_in_a_container_forks_into_a_fresh_one(start_container, copy):
         first.sh("echo one > /etc/setting; rm /etc/motd")
         run.checkpoint()
         first.sh("echo two > /etc/setting")
-        with pytest.raises(RewindError, match="Start a fresh one of its image"):
+        with pytest.raises(RewindError, match=r"as with `docker run .* sha256:"):
             run.fork(0, copy, "copy")
         run.fork(0, second.workspace, "copy")
     assert [each.sh("cat /etc/setting; ls /etc/motd || true") for each in (first, second)] == ["two", "one"]

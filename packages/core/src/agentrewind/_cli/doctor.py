@@ -42,7 +42,7 @@ class Finding:
 
 
 def doctor(store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Check the harnesses, Docker, inotify and the store. It changes nothing."""
+    """Check the harnesses, Docker, inotify and the store."""
     system = f"{version('agentrewind')}, on Python {platform.python_version()} and {platform.system()}"
     findings = [Finding("agentrewind", "ok", system), *_harnesses(), _docker(), *_inotify(), *_store(locate(store))]
     if as_json:

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from agentrewind._files import git
 from agentrewind._files.git import Repository
@@ -14,7 +16,8 @@ from agentrewind._text import shown
 type ReadRepository = Callable[[bytes], Entry | None]
 """Captures a git directory of this machine as it is now."""
 
-_SHARED = (b"objects", b"refs", b"hooks", b"info", b"shallow", b"lfs")
+_SHARED = (b"objects", b"refs", b"logs/refs", b"hooks", b"info", b"shallow", b"lfs")
+_WRITTEN = (b"HEAD", b"config", b"index", b"logs", b"logs/refs", b"objects", b"packed-refs", b"refs", b"worktrees")
 _LINKAGE = (b"", b"gitdir", b"commondir", b"locked")
 _WORKTREE_SETTING = re.compile(rb"^[ \t]*worktree[ \t]*=[ \t]*(.*)", re.M | re.I)
 _BARE_SETTING = re.compile(rb"^[ \t]*bare[ \t]*=.*", re.M | re.I)
@@ -35,6 +38,7 @@ class OwnGit:
         if (outside := self._target(top, b".git")) and self._inside(outside, None) is None:
             taken = snapshot.worktree or outside
             top = self._set(top, b".git", self._take(snapshot, taken))
+            top = self._anchor_alternates(top, b".git", git.split_worktree(taken)[0] if snapshot.worktree else taken)
         for path in self._git_paths(snapshot.workspace):
             if is_directory(top.entry(path)):
                 top = self._detach(top, path, parent(path))
@@ -106,6 +110,13 @@ class OwnGit:
 
     def _detach(self, top: Repository, directory: bytes, worktree: bytes) -> Repository:
         """Makes a git directory forget every worktree that is not in the new workspace."""
+        for path in (join(directory, name) for name in _WRITTEN):
+            if (entry := top.entry(path)) and entry.kind == SYMLINK:
+                target = self._trees.objects.get(entry.ref)
+                if os.path.isabs(target) or os.path.normpath(join(parent(path), target)).startswith(b"../"):
+                    self._warn(f"{shown(path)} is a link to {shown(target)}, so {shown(directory)} is left out.")
+                    return self._set(top, directory, None)
+        top = self._anchor_alternates(top, directory, join(self._old, directory))
         for config in (directory + b"/config", directory + b"/config.worktree"):
             named = (
                 os.path.join(self._new, directory, each) for each in _WORKTREE_SETTING.findall(top.text(config) or b"")
@@ -115,9 +126,9 @@ class OwnGit:
         for name in self._trees.listing(top.entry(directory + b"/worktrees")):
             private = directory + b"/worktrees/" + name
             back = os.path.normpath(os.path.join(self._old, private, top.text(private + b"/gitdir") or b"/"))
-            path, pointer = self._inside(back, None), top.entry(private + b"/gitdir")
-            if path and pointer:
-                top = top.write(private + b"/gitdir", os.path.join(self._new, path), pointer)
+            inside, pointer = self._inside(back, None), top.entry(private + b"/gitdir")
+            if inside and pointer:
+                top = top.write(private + b"/gitdir", os.path.join(self._new, inside), pointer)
             else:
                 top = self._set(top, private, None)
         return top
@@ -130,7 +141,24 @@ class OwnGit:
         line = b"gitdir: " + os.path.relpath(b"/" + directory, b"/" + parent(path))
         if top.text(path) != line:
             top = top.write(path, line, pointer if pointer.kind == FILE else pointer._replace(kind=FILE, mode=0o644))
+        if common := top.text(directory + b"/commondir"):
+            if not (shared := self._inside(os.path.normpath(os.path.join(target, common)), taken)):
+                self._warn(f"{shown(path)} led to the repository {shown(common)}, so it is left out.")
+                return self._set(top, path, None)
+            if not shared.endswith(b"/.git") and shared != b".git":
+                top = self._detach(top, shared, parent(shared))
         return self._detach(top, directory, parent(path))
+
+    def _anchor_alternates(self, top: Repository, directory: bytes, original: bytes) -> Repository:
+        """Git only reads borrowed objects, so they may stay where they are."""
+        path = directory + b"/objects/info/alternates"
+        lines, entry = (top.text(path) or b"").splitlines(), top.entry(path)
+        whole = [os.path.normpath(os.path.join(original, b"objects", line)) for line in lines]
+        anchored = [
+            new if old.startswith(b".") and not self._inside(new, None) else old
+            for old, new in zip(lines, whole, strict=True)
+        ]
+        return top.write(path, b"\n".join(anchored), entry) if entry and anchored != lines else top
 
     def _set(self, top: Repository, path: bytes, entry: Entry | None) -> Repository:
         return top.edit(self._trees.apply(top.tree, {path: entry}))
@@ -144,3 +172,19 @@ def _without(repository: Repository, path: bytes, setting: re.Pattern[bytes]) ->
     return (
         repository.write(path, setting.sub(b"", text), entry) if text and entry and setting.search(text) else repository
     )
+
+
+def lacks_head(directory: Path) -> bool:
+    """Whether a git directory is sure not to have the commit that it has checked out."""
+    with suppress(OSError, ValueError):
+        commit = (directory / "HEAD").read_text().strip()
+        if commit.startswith("ref: refs/heads/") and ".." not in (branch := commit.removeprefix("ref: ")):
+            loose, packed = directory / branch, directory / "packed-refs"
+            lines = [f"{loose.read_text().strip()} {branch}"] if loose.is_file() else packed.read_text().splitlines()
+            (commit,) = (line.split()[0] for line in lines if line.endswith(f" {branch}"))
+        objects, name = directory / "objects", bytes.fromhex(commit)
+        elsewhere = (objects / "info/alternates", objects / commit[:2] / commit[2:])
+        return not (
+            any(map(Path.exists, elsewhere)) or any(name in each.read_bytes() for each in objects.glob("pack/*.idx"))
+        )
+    return False

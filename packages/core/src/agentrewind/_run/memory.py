@@ -73,8 +73,9 @@ def facts(recorded: dict[str, object]) -> Iterator[str]:
 
 def _new_place(history: History, holds: Holds) -> list[str]:
     """The conversation still has the old paths."""
-    origin, here = history.run.settings.get("origin"), f"The workspace is now {shown(history.run.workspace)}."
-    return [f"{here} It was {shown(origin)}, which you must leave alone."] if origin and not holds(here) else []
+    here = f"The workspace is now {shown(history.run.workspace)}."
+    earlier = " and then ".join(map(shown, history.run.settings.get("origins", ())))
+    return [f"{here} It was {earlier}, which you must leave alone."] if earlier and not holds(here) else []
 
 
 def _lessons(history: History, holds: Holds) -> list[str]:

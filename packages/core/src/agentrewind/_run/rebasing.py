@@ -1,6 +1,8 @@
 """Rewrites a run's records for another directory, so that no later rewind touches the original."""
 
 import os
+import re
+import shlex
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
@@ -11,7 +13,7 @@ from agentrewind._files.root import Place, Root, ScanSettings
 from agentrewind._files.snapshot import Snapshot
 from agentrewind._files.tree import Entry, Trees
 from agentrewind._parts.shell_state import quoted
-from agentrewind._run.strays import mention_of
+from agentrewind._run.strays import other_names
 from agentrewind._sandbox.guest.rules import literal
 from agentrewind._sandbox.sandbox import Sandbox
 from agentrewind._store import blobs
@@ -19,6 +21,7 @@ from agentrewind._store.objects import Ref
 from agentrewind._store.records import CheckpointRecord, Span
 from agentrewind._store.store import Store
 
+_GIT_VARIABLES = {f"variable GIT_{name}" for name in ("DIR", "COMMON_DIR", "INDEX_FILE", "WORK_TREE")}
 _WHOLE = ScanSettings(max_files=10**9, max_bytes=10**15, journal=False)
 
 
@@ -28,6 +31,7 @@ class Rebasing:
         self._store, self._trees, self._old, self._new = store, Trees(store.objects), old, new
         read = cache(self._read_repository) if is_here else lambda _: None
         self._git = OwnGit(self._trees, os.fsencode(old or "/"), os.fsencode(new), read)
+        self._is_here = is_here
         self._files: dict[Ref, Ref] = {}
 
     @property
@@ -52,11 +56,18 @@ class Rebasing:
         """Otherwise the shell would start in the original, with the original's venv."""
         if not self._old:
             return state
-        mention, new = mention_of(quoted(self._old)[1:-1]), quoted(self._new)[1:-1]
-        return {
-            key: mention.sub(lambda _: new, text) if text and key.startswith(("directory", "variable ")) else text
-            for key, text in state.items()
-        }
+        kept = {key: text for key, text in state.items() if key not in _GIT_VARIABLES}
+        return {key: text and self._statement(key, text, self._old) for key, text in kept.items()}
+
+    def _statement(self, key: str, text: str, old: str) -> str:
+        # Only in these is it known how a path is quoted.
+        is_plain = key == "directory" or re.match(r"declare -[^aAn ]+ ", text)
+        if not (is_plain or shlex.quote(self._new) == self._new):
+            return text
+        names = {old, *(other_names(text, old) if self._is_here else ())}
+        spellings = "|".join(re.escape(quoted(name)[1:-1]) for name in sorted(names, key=len, reverse=True))
+        ending = "[/:']" if is_plain else r"[/:'\"\s;]"
+        return re.sub(rf"(?<![\w.-])({spellings})(?={ending}|$)", lambda _: quoted(self._new)[1:-1], text)
 
     def _parts(self, ref: Ref | None) -> Ref | None:
         states = blobs.read_json(self._store.objects, ref) if ref else {}

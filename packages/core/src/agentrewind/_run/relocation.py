@@ -1,10 +1,9 @@
 """Gives a copy of a run a workspace of its own. `fork` and `pull` end here."""
 
-import json
 import os
+import shlex
 import time
 import uuid
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import Any
 
 from agentrewind._errors import RewindError
 from agentrewind._parts.activity import NOTE
-from agentrewind._run import moving, opening, strays
+from agentrewind._run import moving, opening
 from agentrewind._run.environment import Restoration
+from agentrewind._run.fork_warnings import warnings
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
@@ -24,12 +24,11 @@ from agentrewind._sandbox.docker.container import Container
 from agentrewind._store import blobs, records
 from agentrewind._store.records import Cursor, MoveRecord, Record
 from agentrewind._store.store import Store
-from agentrewind._text import shown, some
+from agentrewind._text import shown
 
 type Destination = str | Container
 
 _LASTING_NOTES = ("step", "follow", "details", "status", "streak", "task", "said")
-_LISTED = 10
 
 
 def fork(store: Store, source: str, number: int, place: Destination, name: str, lesson: str | None) -> list[str]:
@@ -40,8 +39,9 @@ def fork(store: Store, source: str, number: int, place: Destination, name: str, 
         row, harness = run.row, run.row.settings["harness"]
         if harness and target.context is None:
             raise RewindError(f"Checkpoint {number} has no conversation for the agent to go on from.")
-        if isinstance(place, str) and Path(opening.real_path(place)).is_relative_to(row.workspace):
-            raise RewindError(f"{shown(place)} is in the workspace of {source}, whose rewinds would change it.")
+        for each in (*row.settings.get("origins", ()), row.workspace):
+            if isinstance(place, str) and Path(opening.real_path(place)).is_relative_to(each):
+                raise RewindError(f"{shown(place)} is in the original, {shown(each)}, whose rewinds would change it.")
         head = number if row.cursor.head is None else row.cursor.head
         move = MoveRecord(len(run.moves), time.time(), "direct", head, number, lesson, {"by": "fork"})
         notes = {"details": row.cursor.notes.get("details"), NOTE: {"state": _parts(store, target.parts).get("shell")}}
@@ -49,7 +49,8 @@ def fork(store: Store, source: str, number: int, place: Destination, name: str, 
             notes |= {"step": number, "follow": {"checkpoint": number, "move": move.id, "origin": number}}
         config = {key: value for key, value in row.settings["config"].items() if key != "mirror"}
         cursor = Cursor(head=number, files=target.files, context=target.context, notes=notes)
-        row = replace(row, id=uuid.uuid4().hex, name=name, cursor=cursor, settings=row.settings | {"config": config})
+        settings = row.settings | {"config": config, "inherited_effects": len(run.effects)}
+        row = replace(row, id=uuid.uuid4().hex, name=name, cursor=cursor, settings=settings)
         return settle(store, replace(run, row=row, moves=[*run.moves, move]), place, is_here=True)
 
 
@@ -78,13 +79,15 @@ def settle(store: Store, run: PortableRun, place: Destination, *, is_here: bool 
     with store.using():
         rebasing = Rebasing(store, directory and row.workspace, directory or "", is_here=is_here)
         _register(store, run, rebasing, directory)
+    # A `gc` that waited for the caller's hold would keep out the connection that restores, and so wait for ever.
+    store.let_go()
     is_new = directory is not None and not os.path.exists(directory)
     try:
         if directory:
-            os.makedirs(directory, exist_ok=True)
+            _create(directory)
         with closing(LiveRun(row.name, place, store.path, None, moving=True)) as live:
             _restore(live, is_here)
-            return [*rebasing.warnings, *_warnings(live, row.workspace)]
+            return [*rebasing.warnings, *warnings(live)]
     except BaseException:
         store.let_go()
         with store.using(), store.commit():
@@ -100,11 +103,23 @@ def _matching(saved: dict[str, Any] | None, place: Destination) -> Destination:
         raise RewindError("That run is in a sandbox that only its harness can reach, so it cannot be copied.")
     if isinstance(place, str):
         if saved:
-            raise RewindError("That run is in a container. Start a fresh one of its image, and pass that instead.")
+            mounts = [f"--volume=EMPTY_DIRECTORY:{target}" for target in saved["mounts"]]
+            start = ["docker", "run", "--detach", "--init", *mounts, saved["image"], "sleep", "infinity"]
+            raise RewindError(
+                f"That run is in a container. Start a fresh one, as with `{shown(shlex.join(start))}`, "
+                "and pass it as --container."
+            )
         return opening.real_path(place)
     if not saved:
         raise RewindError("That run is in a directory, so its copy needs an empty directory and no container.")
     return Container(place.name_or_id, saved["paths"], workdir=saved["workdir"], protect=saved["protect"])
+
+
+def _create(directory: str) -> None:
+    try:
+        os.makedirs(directory, exist_ok=True)
+    except OSError as error:
+        raise RewindError(f"Cannot create {shown(directory)}: {error.strerror}.") from error
 
 
 def _require_empty(directory: str) -> None:
@@ -117,8 +132,8 @@ def _register(store: Store, run: PortableRun, rebasing: Rebasing, directory: str
     row, db = run.row, store.db
     checkpoints = [rebasing.checkpoint(each) for each in run.checkpoints]
     cursor = _latest(store, run, rebasing)
-    origin = row.workspace if directory not in (None, row.workspace) else row.settings.get("origin")
-    settings: dict[str, Any] = row.settings | {"protected": [], "origin": origin}
+    origins = [each for each in (*row.settings.get("origins", ()), row.workspace) if directory not in (None, each)]
+    settings: dict[str, Any] = row.settings | {"protected": [], "origins": origins}
     written: list[Record] = [*checkpoints, *run.moves, *run.effects]
     with store.commit(durable=True):
         for interrupted in records.runs(db, "name = ? AND workspace = ?", row.name, opening.UNSETTLED.encode()):
@@ -169,26 +184,6 @@ def _restore(run: LiveRun, is_here: bool) -> None:
         environment.restore(Restoration(plans, [], []), lambda: None)
         run.commit(replace(cursor, files=environment.capture_files(after=plans)))
         moving.bind(run)
-
-
-def _warnings(run: LiveRun, original: str) -> Iterator[str]:
-    head, settings = run.history.checkpoint(run.cursor.head or 0), run.history.run.settings
-    with run.working():
-        parts = sorted(_parts(run.store, head.parts).keys() - {"shell"})
-    if parts:
-        yield f"Parts that only a rewind restores, in case the original shares them: {some(parts, _LISTED)}."
-    if absent := [*head.uncaptured, *run.config.exclude]:
-        yield f"Never saved, so not here: {some(absent, _LISTED)}."
-    if not run.sandbox.is_local:
-        return
-    outer = next((each for each in Path(run.workspace).parents if (each / ".git").exists()), None)
-    if outer and not Path(run.workspace, ".git").exists():
-        yield f"It has no .git of its own, so git commands there would act on the repository in {shown(outer)}."
-    if original != run.workspace:
-        if found := [shown(path) for path in strays.strays(run.workspace, original)]:
-            yield f"These still point at {shown(original)}, so mend or rebuild them: {some(found, _LISTED)}."
-        if strays.mention_of(original).search(json.dumps(settings["config"], ensure_ascii=False)):
-            yield f"A command in the run's config still names {shown(original)}."
 
 
 def _parts(store: Store, ref: bytes | None) -> dict[str, Any]:

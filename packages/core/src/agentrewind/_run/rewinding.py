@@ -112,7 +112,7 @@ def _move(run: LiveRun, request: Request) -> tuple[MoveRecord, list[int]]:
 def undo_request(history: History) -> Request:
     if intent := history.run.cursor.restoring:
         return Request("undo", intent["move"]["saved"])
-    if not history.moves:
+    if not history.moves or history.moves[-1].facts.get("by") == "fork":
         raise RewindError(f"The run {history.run.name} has no rewind to undo.")
     return Request("undo", history.moves[-1].saved)
 
@@ -296,7 +296,9 @@ def _half_restored(run: LiveRun, error: BaseException) -> HalfRestored:
 
 
 def _undo_effects(run: LiveRun, numbers: list[int]) -> None:
-    for number in reversed(numbers):
+    # Those from before a fork are the original's.
+    inherited = run.history.run.settings.get("inherited_effects", 0)
+    for number in (number for number in reversed(numbers) if number >= inherited):
         record = run.history.effects[number]
         effect = Effect(record.name, record.tool, run.history.read(record.arguments))
         try:

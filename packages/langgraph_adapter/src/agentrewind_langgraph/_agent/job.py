@@ -51,7 +51,11 @@ class Job:
         directory = os.fspath(workspace or saved.workspace)
         job = cls(name, directory, task, store, True, saved.config, details["model"], details["base_url"])
         if image := details.get("image"):
-            docker = {"image": image, "directory": details.get("local", {}).get("directory")}
+            docker = {
+                "image": image,
+                "directory": details.get("local", {}).get("directory"),
+                "workdir": details["workdir"],
+            }
             if workspace and os.path.realpath(workspace) != docker["directory"]:
                 raise RewindError(f"The run {name} has its own workspace. Leave out --workspace.")
             job.docker = docker | {"container": saved.workspace.removeprefix("docker:")}
@@ -62,7 +66,11 @@ class Job:
         """What a resume needs besides the config."""
         details: dict[str, Any] = {"model": self.model, "base_url": self.base_url}
         if self.docker:
-            details |= {"image": self.docker["image"], "local": {"directory": self.docker["directory"]}}
+            details |= {
+                "image": self.docker["image"],
+                "workdir": self.docker["workdir"],
+                "local": {"directory": self.docker["directory"]},
+            }
         return details
 
     @property
@@ -91,7 +99,9 @@ class Job:
             except RewindError:
                 image.remove(self.docker["container"])
                 raise
-        self.workspace = Container(self.docker["container"])
+        # A fork's container is one that the user started, perhaps in another directory.
+        self.docker.setdefault("workdir", image.WORKDIR if self.docker["directory"] else None)
+        self.workspace = Container(self.docker["container"], workdir=self.docker["workdir"])
 
     def leave_unused_container(self) -> None:
         if self.docker and "container" in self.docker and not saved_run(self.name, self.store):
