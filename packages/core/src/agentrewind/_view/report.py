@@ -55,8 +55,8 @@ def _row(history: History, row: Row, secrets: Secrets) -> dict[str, Any]:
     tag, title = _headline(record)
     fields = {
         "label": record.label and clip(secrets.mask(record.label), 500),
-        "tag": tag and clip(secrets.mask_clipped(tag), 60),
-        "title": clip(secrets.mask_clipped(title), 200),
+        "tag": tag and clip(secrets.mask(tag), 60),
+        "title": clip(secrets.mask(title), 200),
         "kind": words.KINDS.get(record.kind),
         "failed": any(action.failed for action in steps.actions(record)),
         "changed": record.changed_count,
@@ -92,7 +92,7 @@ def _checks(recorded: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
         "share": checks.reach(recorded) / (recorded["total"] or 1),
         "passed": [clip(secrets.mask(name), 200) for name in recorded["passed"]],
         "failed": clip(secrets.mask(recorded.get("failed") or ""), 200),
-        "detail": printable(secrets.mask_clipped(recorded.get("detail") or "")),
+        "detail": printable(secrets.mask(recorded.get("detail") or "")),
     }
 
 
@@ -101,15 +101,15 @@ def _move(move: MoveRecord, secrets: Secrets) -> dict[str, Any]:
         "target": move.target,
         "words": words.move(move),
         "lesson": printable(secrets.mask(move.lesson or "")),
-        "facts": [printable(secrets.mask_clipped(fact)) for fact in memory.facts(move.facts)],
+        "facts": [printable(secrets.mask(fact)) for fact in memory.facts(move.facts)],
     }
 
 
 def _effect(effect: EffectRecord, shown_at: CheckpointRecord, secrets: Secrets) -> dict[str, Any]:
     return {
         "words": words.effect(effect) + (", since this checkpoint" if effect.before != shown_at.id else ""),
-        "summary": printable(secrets.mask_clipped(effect.summary)),
-        "failure": printable(secrets.mask_clipped(effect.failure or "")),
+        "summary": printable(secrets.mask(effect.summary)),
+        "failure": printable(secrets.mask(effect.failure or "")),
         "undone": effect.undone,
     }
 

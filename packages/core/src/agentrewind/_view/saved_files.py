@@ -52,7 +52,7 @@ class SavedFiles:
     def _teach_file(self, secrets: Secrets, path: bytes, entry: Entry) -> None:
         try:
             with suppress(OnlyInImage):
-                secrets.learn("".join(self.lines(path, entry) or ()))
+                secrets.learn(path, "".join(self.lines(path, entry) or ()))
         except DamagedStore:
             self._whole = False
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 MASK = "[masked]"
 
@@ -26,16 +26,19 @@ _BARE_SETTING = re.compile(r"""^[ \t#-]*+(?:export )?([^\s="']+?)[ \t]*(?:=|:[ \
 _PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|\bpassword[ \t]+(\S+)")
 _BARE_TOKEN = re.compile(r"^[ \t]*(?![A-Z_]+=)([^\s#=:\[]{8,}={0,2})[ \t\r]*$", re.MULTILINE)
 _PRINTED_VARIABLE = re.compile(r"""((?:KEY|TOKEN|SECRET|PASSWORD)=["']?)[\w+/-][\w+/=.~-]{7,}""")
+_CUT = re.compile(r"(\.\.\.|\s\[cut\]\n?)")
 _ORDINARY = re.compile(r"[a-z]{1,15}|\d+(\.\d+)+")
 _NO_SECRET = {"true", "false", "none", "null"}
 _SHORTEST_NAMED, _SHORTEST_OTHER = 4, 8
 _LONGEST_REMNANT = 150
+_SEARCHED_ONE_BY_ONE = 200
 
 
 class Secrets:
     def __init__(self, *, shown: bool) -> None:
         self.shown = shown
         self._values: set[str] = set()
+        self._by_opening: dict[str, list[str]] = {}
         self._starts: set[str] = set()
         self._ends: set[str] = set()
 
@@ -51,10 +54,11 @@ class Secrets:
             for line in _KEY_LINE.findall(key[0].replace("\\n", "\n")):
                 self._add(line)
 
-    def learn(self, text: str) -> None:
+    def learn(self, path: bytes, text: str) -> None:
         """From a file that holds nothing but secrets and settings."""
         self.learn_keys(text)
-        if not text.lstrip().startswith("-----BEGIN "):
+        # A bundle of certificates, as every venv has one, is public and has thousands of lines.
+        if not (path.lower().endswith((b".pem", b".key")) and "-----BEGIN " in text):
             for value in _values(text):
                 self._add(value)
 
@@ -62,28 +66,44 @@ class Secrets:
         if self.shown:
             return text
         text = _KEY.sub(rf"\1{MASK}", text)
-        if found := [value for value in self._values if value in text]:
-            text = re.sub("|".join(map(re.escape, sorted(found, key=len, reverse=True))), MASK, text)
-        return _PRINTED_VARIABLE.sub(rf"\1{MASK}", text)
+        if found := [value for value in self._candidates(text) if value in text]:
+            text = re.sub("|".join(map(_pattern, sorted(found, key=len, reverse=True))), MASK, text)
+        return _PRINTED_VARIABLE.sub(rf"\1{MASK}", self._without_remnants(text) if self._values else text)
 
-    def mask_clipped(self, text: str) -> str:
-        """For text that was recorded without its middle, which may have left a secret's start or end."""
-        parts = text.split("...")
-        for index in range(len(parts) - 1) if self._values else ():
-            before, after = parts[index : index + 2]
-            lengths = range(_LONGEST_REMNANT, _SHORTEST_NAMED - 1, -1)
-            if start := next((length for length in lengths if before[-length:] in self._starts), 0):
-                parts[index] = before[:-start] + MASK
-            if end := next((length for length in lengths if after[:length] in self._ends), 0):
+    def _candidates(self, text: str) -> Iterable[str]:
+        if len(self._values) <= _SEARCHED_ONE_BY_ONE:
+            return self._values
+        openings = self._by_opening.keys() & (text[at : at + _SHORTEST_NAMED] for at in range(len(text)))
+        return (value for opening in openings for value in self._by_opening[opening])
+
+    def _without_remnants(self, text: str) -> str:
+        """Records and memories have long texts without their middle, which may leave a value's start or end."""
+        parts = _CUT.split(text)
+        for index in range(1, len(parts), 2):
+            before, after = parts[index - 1], parts[index + 1]
+            if start := next((length for length in _lengths(before) if before[-length:] in self._starts), 0):
+                parts[index - 1] = before[:-start] + MASK
+            if end := next((length for length in _lengths(after) if after[:length] in self._ends), 0):
                 parts[index + 1] = MASK + after[end:]
-        return self.mask("...".join(parts))
+        return "".join(parts)
 
     def _add(self, value: str) -> None:
         for spelt in {value, json.dumps(value, ensure_ascii=False)[1:-1]} - self._values:
             self._values.add(spelt)
-            for length in range(_SHORTEST_NAMED, min(len(spelt), _LONGEST_REMNANT) + 1):
+            self._by_opening.setdefault(spelt[:_SHORTEST_NAMED], []).append(spelt)
+            for length in _lengths(spelt):
                 self._starts.add(spelt[:length])
                 self._ends.add(spelt[-length:])
+
+
+def _pattern(value: str) -> str:
+    """The password `test` is not what `pytest` gives away."""
+    return rf"\b{re.escape(value)}\b" if _ORDINARY.fullmatch(value) else re.escape(value)
+
+
+def _lengths(text: str) -> range:
+    """Those that a remnant at one end of it could have, longest first."""
+    return range(min(len(text), _LONGEST_REMNANT), _SHORTEST_NAMED - 1, -1)
 
 
 def _values(text: str) -> Iterator[str]:

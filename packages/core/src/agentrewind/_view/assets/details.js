@@ -46,7 +46,8 @@ function bullets(texts) {
 function drawCommand(row) {
   const command = element("code", { id: "command" }, run.command.join(row.id));
   const copy = button("", "Copy", copyCommand);
-  return element("div", { class: "command", role: "group", "aria-label": "Command that rewinds to here" }, command, copy);
+  const attributes = { class: "command", role: "group", "aria-label": "Command that rewinds to here" };
+  return element("div", attributes, command, copy);
 }
 
 async function copyCommand() {
@@ -82,8 +83,8 @@ function drawEffect(effect) {
 }
 
 function drawChecks(checks) {
-  const result = (className, sign, name) =>
-    element("li", className, element("b", { role: "img", "aria-label": className }, sign), element("span", "code", name));
+  const result = (verdict, sign, name) =>
+    element("li", verdict, element("b", { role: "img", "aria-label": verdict }, sign), element("span", "code", name));
   return element(
     "section",
     checks.failed ? "card checks partial" : "card checks good",

@@ -1,11 +1,13 @@
 // Selection, keys, links and the theme.
 
 const PAGE_ROWS = 15;
+const ADDRESS_DELAY = 80;
 const timeline = document.getElementById("timeline");
 const details = document.getElementById("details");
 const themeButton = document.getElementById("theme");
 const systemDark = matchMedia("(prefers-color-scheme: dark)");
 let selected = null;
+let addressTimer;
 
 function select(row, block = "nearest") {
   if (!row) return;
@@ -19,12 +21,13 @@ function select(row, block = "nearest") {
   const item = itemById.get(row.id);
   item.focus({ preventScroll: true });
   item.scrollIntoView({ block });
-  // Replaced, so that the browser's Back button does not walk through every step.
-  if (location.hash !== `#${row.id}`) location.replace(`#${row.id}`);
+  // Browsers are slow to change the address, and refuse to do so at the rate of a key held down.
+  clearTimeout(addressTimer);
+  addressTimer = setTimeout(() => history.replaceState(null, "", `#${row.id}`), ADDRESS_DELAY);
 }
 
-function followAddress() {
-  const asked = location.hash.slice(1);
+function followAddress(address) {
+  const asked = new URL(address).hash.slice(1);
   const row = /^\d+$/.test(asked) && rowById.get(Number(asked));
   if (row === selected) return;
   select(row || selected || rowById.get(run.head) || run.rows.at(-1), "center");
@@ -111,8 +114,8 @@ document.addEventListener("keydown", onKey);
 if (run.rows.length) {
   timeline.append(drawTimeline());
   timeline.addEventListener("click", ({ target }) => select(rowById.get(Number(target.closest(".item")?.dataset.id))));
-  addEventListener("hashchange", followAddress);
-  followAddress();
+  addEventListener("hashchange", (event) => followAddress(event.newURL));
+  followAddress(location.href);
 } else {
   timeline.append(sentence("quiet empty", "This run has no checkpoints yet."));
 }

@@ -24,7 +24,9 @@ function drawTimeline() {
         item.append(node);
         y += height;
       };
-      if (several && row.parent === null) add(element("div", "heading", `Conversation ${++conversations}`), HEADING_HEIGHT);
+      if (several && row.parent === null) {
+        add(element("div", "heading", `Conversation ${++conversations}`), HEADING_HEIGHT);
+      }
       dotY.set(row.id, y + STEP_HEIGHT / 2);
       add(drawStep(row), STEP_HEIGHT);
       for (const effect of row.effects ?? []) {

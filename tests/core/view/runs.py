@@ -1,0 +1,114 @@
+"""Runs to look at, and the data in their pages."""
+
+import json
+import re
+from contextlib import closing
+
+from agentrewind._cli.common import open_history
+from agentrewind._view import page, report
+from agentrewind.adapter import Context, Message, Recovery, ToolCall
+
+
+class Agent:
+    """Drives a run as an adapter would. What it says it ran is never run."""
+
+    def __init__(self, workspace, task="Fix it.", name="job", **config):
+        self.recovery = Recovery(name, workspace, harness="toy", config=config)
+        self.transcript, self._count = [], 0
+        self._add("user", task)
+        self.recovery.begin(None, self.transcript)
+        self._step()
+
+    def call(self, command, result="done", change=None):
+        call = ToolCall(f"call{self._count}", "shell", {"command": command})
+        self.recovery.acting(call)
+        if change:
+            change()
+        self._answer(call, result)
+
+    def rewind(self, checkpoint, lesson):
+        call = ToolCall(f"call{self._count}", "rewind", {"checkpoint": checkpoint, "lesson": lesson})
+        self._answer(call, self.recovery.answer(call)[0])
+
+    def submit(self, reply):
+        self._add("assistant", reply)
+        if (verdict := self.recovery.submit(Context(self.transcript))).status == "continue":
+            self._add("note", verdict.message)
+            self._step()
+
+    def close(self):
+        self.recovery.close()
+
+    def _add(self, role, text, **more):
+        self._count += 1
+        self.transcript.append(Message(f"{id(self)}-{self._count}", role, text, **more))
+
+    def _answer(self, call, result):
+        self._add("assistant", "", calls=[call])
+        self._add("tool", result, answers=call.id)
+        self._step()
+
+    def _step(self):
+        while change := self.recovery.step(Context(self.transcript)):
+            if change.restore:
+                self.transcript = list(change.restore.transcript)
+            if change.message:
+                self._add("note", change.message)
+
+
+def agent(*args, **options):
+    return closing(Agent(*args, **options))
+
+
+def story(workspace):
+    """0 and 1, the abandoned 2 to 4, then 5, a failed submission at 6, 7, and a passed one at 8."""
+    app = workspace / "app.py"
+    app.write_text("one\ntwo\n")
+    with agent(workspace, checks=["true", "grep -q right app.py"]) as toy:
+        toy.call("cat app.py", "one\ntwo")
+        toy.call("edit app.py", change=lambda: app.write_text("one\nwrong\n"))
+        toy.call("git push origin main", "pushed")
+        toy.rewind(1, "The second line was not the cause.")
+        toy.submit("It is fixed.")
+        toy.call("edit app.py again", change=lambda: app.write_text("right\ntwo\n"))
+        toy.submit("Now it is fixed.")
+
+
+def rendered(name="job", store=None, secrets=False):
+    with open_history(name, store) as history:
+        return page.render(report.build(history, live=False, store=store, with_secrets=secrets)).decode()
+
+
+class Data:
+    def __init__(self, html):
+        self.run = json.loads(re.search(r'<script id="run" type="application/json">(.*?)</script>', html, re.S)[1])
+        self.rows = {row["id"]: row for row in self.run["rows"]}
+
+    def files(self, number):
+        return {file["path"]: file for file in self.rows[number]["files"]["listed"]}
+
+    def new(self, number):
+        """The role and text of each message that the checkpoint added."""
+        pieces = self.rows[number]["context"]["pieces"]
+        return [tuple(self.run["messages"][piece][:2]) for piece in pieces if isinstance(piece, int)]
+
+    def conversation(self, number):
+        context = self.rows[number]["context"]
+        earlier = [] if context["base"] is None else self.conversation(context["base"])
+        texts = []
+        for piece in context["pieces"]:
+            texts += [self.run["messages"][piece][1]] if isinstance(piece, int) else earlier[piece[0] : sum(piece)]
+        return texts
+
+
+def data(*args, **options):
+    return Data(rendered(*args, **options))
+
+
+def damage(store, find):
+    """Overwrites the object whose reference `find` takes from the run's history."""
+    with open_history("job", store) as history, history.store.using():
+        pack, start, length = history.store.objects.locate(find(history))
+    with (store / f"packs/{pack}.pack").open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * length)

@@ -1,0 +1,183 @@
+"""The page in headless Chromium."""
+
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+from agentrewind import Run
+from tests.boxes import require
+from tests.core.view.runs import agent, damage, rendered, story
+
+pytestmark = pytest.mark.xdist_group("chromium")
+
+MARKUP = "</script><!--<script>document.title='ran'</script>\"'><img src=x onerror=document.title='ran'>{{7*7}}"
+CONTROLS = "\u202e\x1b[2J\udcff"
+
+
+@pytest.fixture(scope="module")
+def tab():
+    require(None if find_spec("playwright") and shutil.which("chromium") else "needs playwright and chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser.new_page(permissions=["clipboard-read", "clipboard-write"], offline=True)
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def story_page(tmp_path_factory):
+    workspace, store = tmp_path_factory.mktemp("workspace"), tmp_path_factory.mktemp("store")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AGENTREWIND_STORE", str(store))
+        story(workspace)
+        return rendered()
+
+
+@pytest.fixture
+def visit(tab, tmp_path):
+    """Every visit must be free of errors, and ask for nothing but the page."""
+    path, problems = tmp_path / "page.html", []
+    listeners = {
+        "pageerror": lambda error: problems.append(error),
+        "console": lambda message: problems.append(message.text),
+        "request": lambda request: request.url.startswith(path.as_uri()) or problems.append(request.url),
+    }
+
+    def visit(html, fragment=""):
+        path.write_text(html)
+        tab.goto(path.as_uri() + fragment)
+        return tab
+
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    visit.problems = problems
+    yield visit
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert not problems
+
+
+def selection(tab):
+    """The checkpoint that the tree, the focus and the details agree on."""
+    found = tab.evaluate(
+        """() => [
+            ...Array.from(document.querySelectorAll("[aria-selected=true], .item[tabindex='0']"), e => e.dataset.id),
+            document.activeElement.dataset.id,
+            document.querySelector("h2").textContent.split(" ")[1],
+        ]"""
+    )
+    assert len(found) == 3 and len(set(found)) == 1, found
+    return int(found[0])
+
+
+def test_the_tree_has_the_abandoned_attempt_its_arrow_the_lesson_the_effect_and_the_checks(visit, story_page):
+    tab = visit(story_page)
+    items = tab.get_by_role("tree").get_by_role("treeitem")
+    assert items.evaluate_all("items => items.map(item => item.ariaLevel).join('')") == "112221111"
+    texts = items.all_text_contents()
+    assert [number for number, text in enumerate(texts) if "abandoned" in text] == [2, 3, 4]
+    assert "Outside effect, still stands" in texts[3] and "The second line was not the cause." in texts[4]
+    assert "1/2" in texts[6] and "2/2" in texts[8] and selection(tab) == 8
+    tip, dot = tab.locator(".arrow .tip").bounding_box(), items.nth(1).locator(".dot").bounding_box()
+    assert tip["y"] + tip["height"] / 2 == pytest.approx(dot["y"] + dot["height"] / 2, abs=1)
+
+
+def test_selecting_shows_what_is_new_the_diff_and_the_command_and_earlier_messages_on_request(visit, story_page):
+    tab = visit(story_page)
+    tab.get_by_role("treeitem").nth(7).click()
+    assert tab.locator("#messages .body").all_text_contents() == ["shelledit app.py again", "done"]
+    assert tab.locator(".line").all_text_contents() == ["1-one", "1+right", "22 two"]
+    tab.keyboard.press("c")
+    tab.get_by_role("status").filter(has_text="Copied").wait_for()
+    assert tab.evaluate("navigator.clipboard.readText()") == "agentrewind rewind job 7"
+    tab.keyboard.press("e")
+    tab.locator("#earlier .message").first.wait_for()
+    assert tab.locator("#earlier h4").all_text_contents() == ["user", "assistant", "tool", "note", "assistant", "note"]
+
+
+def test_keys_and_links_move_the_selection_the_focus_and_the_address_together(visit, story_page):
+    tab = visit(story_page, "#3")
+    assert selection(tab) == 3
+    moves = [("ArrowLeft", 1), ("ArrowRight", 2), ("j", 3), ("End", 8), ("ArrowDown", 8), ("[", 4), ("Home", 0)]
+    for key, number in [*moves, ("]", 4), ("h", 8), ("ArrowUp", 7), ("PageUp", 0), ("]", 4)]:
+        tab.keyboard.press(key)
+        assert selection(tab) == number, key
+    for key in ("Enter", "ArrowDown"):
+        tab.keyboard.press(key)
+    tab.wait_for_url("**/page.html#4")
+    assert tab.evaluate("document.activeElement.id") == "details"
+    tab.keyboard.press("Escape")
+    assert selection(tab) == 4
+    tab.get_by_role("link", name="The agent rewound to 1").click()
+    tab.get_by_role("heading", name="Checkpoint 1").wait_for()
+    visit(story_page, "#99")
+    tab.get_by_role("status").filter(has_text="no such checkpoint").wait_for()
+    assert selection(tab) == 1
+
+
+def test_dark_mode_follows_the_system_until_it_is_switched(visit, story_page):
+    def is_dark():
+        return tab.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] < 128")
+
+    tab = visit(story_page)
+    assert not is_dark()
+    tab.emulate_media(color_scheme="dark")
+    assert is_dark()
+    tab.get_by_role("button", name="Dark mode", pressed=True).click()
+    assert not is_dark()
+    tab.keyboard.press("t")
+    assert is_dark()
+
+
+def test_the_policy_lets_nothing_load_not_even_a_file_next_to_the_page(visit, story_page):
+    tab = visit(story_page)
+    violated = tab.evaluate(
+        """() => new Promise(resolve => {
+            addEventListener("securitypolicyviolation", event => resolve(event.effectiveDirective));
+            new Image().src = "page.html?again";
+        })"""
+    )
+    assert violated == "img-src"
+    visit.problems.clear()
+
+
+def test_text_from_agents_and_files_stays_text(visit, tmp_path):
+    text, name = MARKUP + CONTROLS, MARKUP.replace("/", "") + CONTROLS
+    (workspace := tmp_path / name).mkdir()
+    with agent(workspace, text, name=MARKUP) as toy:
+        content = text.encode(errors="surrogateescape")
+        toy.call(f"git push; {text}", text, change=lambda: (workspace / name).write_bytes(content))
+        toy.rewind(0, text)
+    tab, shown = visit(rendered(MARKUP), "#1"), MARKUP + r"\u202e\x1b[2J"
+    assert tab.title() == f"{MARKUP} · AgentRewind" and tab.locator("h1").text_content() == MARKUP
+    assert tab.locator("[data-role=tool] .text").text_content() == shown + r"\udcff"
+    assert tab.locator(".line span").text_content() == shown + r"\xff"
+    assert tab.locator(".path").text_content() == shown.replace("/", "") + r"\udcff"
+    assert tab.locator(".note.rewind p").text_content() == shown + r"\udcff"
+    for _ in range(3):
+        assert (tab.locator("img").count(), tab.locator("script").count()) == (0, 2)
+        assert not set(tab.content()) & set("\u202e\x1b\udcff\ufffd")
+        tab.keyboard.press("j")
+
+
+def test_a_long_conversation_is_drawn_a_part_at_a_time_and_damage_is_shown(visit, workspace, store):
+    with Run.open("job", workspace) as run:
+        for context in (list(range(120)), ["lost"], [*range(120), "new"]):
+            run.checkpoint(context)
+    damage(store, lambda history: history.checkpoints[1].context)
+    tab = visit(rendered(), "#2")
+    tab.get_by_text("120 earlier messages").click()
+    tab.get_by_role("button", name="70 left").click()
+    assert tab.locator("#messages .text").all_text_contents() == ["new", *map(str, range(20, 120))]
+    tab.get_by_role("treeitem", name="damaged").click()
+    assert "This conversation is damaged" in tab.locator("#messages").text_content()
+
+
+def test_a_run_with_no_checkpoint_says_so(visit, workspace):
+    Run.open("job", workspace).close()
+    tab = visit(rendered())
+    for key in ("j", "ArrowLeft", "]", "Escape", "c"):
+        tab.keyboard.press(key)
+    assert tab.get_by_role("navigation").text_content() == "This run has no checkpoints yet."
