@@ -83,3 +83,10 @@ def test_the_offered_command_rewinds_when_pasted_into_a_shell(workspace, tmp_pat
     command = "0".join(data(name, store).run["command"]).replace("agentrewind", shlex.quote(COMMAND), 1)
     subprocess.run(["bash", "-c", command], check=True, cwd=workspace, capture_output=True)
     assert not any(workspace.iterdir())
+
+
+def test_a_page_goes_when_its_run_is_dropped(job, store):
+    agentrewind("view", "job", "--no-open")
+    (page,) = store.glob("views/*")
+    agentrewind("gc", "job")
+    assert not page.exists()

@@ -69,7 +69,7 @@ def log(name: RunName, store: StoreOption = None, as_json: JsonOption = False) -
     state = words.state(history.run, live)
     say(f"{name} in {shown(history.run.workspace)} ({state}). * is the head, x is abandoned.")
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    say(*terminal.draw(history, columns, ascii_only=not sys.stdout.encoding.lower().startswith("utf")))
+    say(*terminal.draw(history, columns, ascii_only=not (sys.stdout.encoding or "utf").lower().startswith("utf")))
 
 
 def show(

@@ -19,6 +19,7 @@ from agentrewind._store.objects import Ref
 from agentrewind._store.records import RunRow
 from agentrewind._store.store import Store, locate
 from agentrewind._text import clip, shown, size, some
+from agentrewind._view.output import default_path
 
 RunNames = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")]
 
@@ -98,6 +99,8 @@ def gc(
             dropped = named + [run for run in chosen if run.name not in live and (run.id, run.updated) in unused]
             if not dry_run:
                 collector.drop(opened, [run.id for run in dropped])
+                for run in dropped:
+                    default_path(opened.path, run.name).unlink(missing_ok=True)
         if not dry_run:
             collector.collect(opened)
         after = collector.disk_usage(opened)

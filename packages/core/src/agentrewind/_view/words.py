@@ -6,6 +6,7 @@ KINDS = {"present": "saved before a rewind", "partial": "saved during an interru
 _MOVES = {
     "model": "the agent rewound",
     "direct": "rewound",
+    "fork": "forked, going back",
     "undo": "undone, back",
     "align": "the files followed the conversation",
     "best": "returned, for its progress,",
@@ -22,7 +23,8 @@ def state(run: RunRow, live: bool) -> str:
 
 
 def move(record: MoveRecord) -> str:
-    return f"{_MOVES[record.kind]} to {record.target}"
+    kind = "fork" if record.facts.get("by") == "fork" else record.kind
+    return f"{_MOVES[kind]} to {record.target}"
 
 
 def effect(record: EffectRecord) -> str:
