@@ -94,6 +94,23 @@ def test_a_server_that_hangs_holds_up_nothing_and_closing_says_what_is_unsent(
     assert there.pull(url)["checkpoints"] == 4
 
 
+def test_turns_leave_no_threads_queued_behind_a_server_that_hangs(workspace, url, before, monkeypatch):
+    monkeypatch.setattr(mirror, "_SECONDS_TO_CLOSE", 0.01)
+    monkeypatch.setattr(mirror, "_SECONDS_TO_CLOSE_IN_OUTAGE", 0.01)
+    asked, answer = threading.Event(), threading.Event()
+    before("names", lambda *_: asked.set() or answer.wait())
+    try:
+        with Run.open("job", workspace, config={"mirror": url}):
+            asked.wait()
+        earlier = set(threading.enumerate())
+        with Run.open("job", workspace):
+            (queued,) = (each for each in set(threading.enumerate()) - earlier if each.name == "agentrewind-mirror")
+        queued.join(10)
+        assert not queued.is_alive()
+    finally:
+        answer.set()
+
+
 def test_a_run_that_another_copy_has_taken_over_goes_on_and_is_told(job, workspace, url, there, warnings):
     push(url)
     there.pull(url)

@@ -3,9 +3,11 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from io import FileIO
 from pathlib import Path
 
 import msgpack
@@ -20,6 +22,7 @@ from agentrewind._text import shown
 from agentrewind._transfer.heads import Head, Key, Kind, Tips, digest
 from agentrewind._transfer.packs import Pack
 
+_SECONDS_BETWEEN_TRIES = 0.05
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -48,21 +51,33 @@ class Position:
 
 
 @contextmanager
-def open_ledger(store: Path, run: str, address: Address) -> Iterator["Ledger"]:
-    """One user at a time, so the pushes of one store take turns."""
+def open_ledger(
+    store: Path, run: str, address: Address, go_on: Callable[[], None] = lambda: None
+) -> Iterator["Ledger"]:
+    """One user at a time, so the pushes of one store take turns. `go_on` raises to give up the wait."""
     path = ledgers.path(store, run, blake3(ascii([address.bucket, address.path]).encode()).hexdigest(8))
     with ExitStack() as stack:
         with _explained(path):
             path.parent.mkdir(mode=0o700, exist_ok=True)
             lock = open_lockable(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT)
             stack.callback(unlock, lock)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            while not _try_lock(lock):
+                go_on()
+                time.sleep(_SECONDS_BETWEEN_TRIES)
             try:
                 ledger = Ledger(path)
             except (sqlite3.DatabaseError, TypeError, ValueError):
                 path.unlink()
                 ledger = Ledger(path)
         yield stack.enter_context(closing(ledger))
+
+
+def _try_lock(lock: FileIO) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Pusher:
 
     def push(self, store: Store) -> Sent:
         sent, url = Sent(), self._bucket.address.url
-        with open_ledger(store.path, self._run, self._bucket.address) as ledger:
+        with open_ledger(store.path, self._run, self._bucket.address, self._go_on) as ledger:
             for tries_left in reversed(range(_TRIES)):
                 try:
                     self._count(ledger)
