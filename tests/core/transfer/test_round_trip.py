@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from agentrewind import RewindError, Run
+from agentrewind import RewindError, Run, plugins
 from agentrewind._cli import moving, upkeep
 from agentrewind._run.history import History
 from agentrewind._run.portable import PortableRun
@@ -19,6 +19,7 @@ from agentrewind._store.store import Store
 from agentrewind._transfer import packs
 from agentrewind._transfer.ledger import Ledger
 from agentrewind._transfer.pull import _Download
+from agentrewind.adapter import Context, Recovery, ToolCall
 from agentrewind.docker import Container
 from tests.core.transfer.support import files, noise, output_of, push
 from tests.oracle import listing
@@ -84,6 +85,39 @@ def test_a_pulled_worktree_never_reaches_the_repository(tmp_path, url, there):
     assert "no .git" in " ".join(there.pull(url)["warnings"])
     output_of(moving.rewind, "job", 0, store=there.store)
     assert listing(main) == before
+
+
+def test_a_pulled_fork_never_undoes_the_originals_effects(workspace, tmp_path, url, there, plug_in):
+    undone = []
+
+    class Undoer:
+        @plugins.hookimpl
+        def agentrewind_undo_effect(self, effect):
+            return undone.append(effect) or True
+
+    plug_in(Undoer())
+    with closing(Recovery("original", workspace, harness="test")) as recovery:
+        recovery.begin(None, [])
+        recovery.step(Context([]))
+        recovery.acting(ToolCall("1", "shell", {"command": "git push"}))
+        recovery.step(Context([]))
+    with Run.open("original", workspace) as run:
+        run.fork(1, tmp_path / "fork", "job")
+    push(url)
+    there.pull(url)
+    with there.open() as run:
+        assert "still stands" in run.rewind(0).memory
+    assert not undone
+
+
+def test_a_second_move_still_names_files_that_point_at_the_first_place(workspace, url, there, elsewhere):
+    with Run.open("job", workspace) as run:
+        (workspace / "script").write_text(f"#!{workspace}/.venv/bin/python")
+        run.checkpoint()
+    push(url)
+    there.pull(url)
+    there.push(url)
+    assert any(each.endswith(": script.") for each in elsewhere.pull(url)["warnings"])
 
 
 def test_a_later_push_reads_and_sends_only_what_changed(workspace, url, monkeypatch):

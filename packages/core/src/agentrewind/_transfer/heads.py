@@ -16,6 +16,7 @@ from agentrewind._transfer.packs import Pack, inflate
 
 FORMAT = 1
 LARGEST = 256 << 20
+MOST_ORIGINS = 100
 
 type Kind = Literal["checkpoint", "move", "effect", "image"]
 type Key = Annotated[int, Field(strict=True, ge=0, lt=1 << 32)] | bytes

@@ -102,6 +102,10 @@ def _settled(store: Store, run: RunRow) -> Cursor:
 
 def _state(run: RunRow, cursor: Cursor) -> bytes:
     settings = {key: run.settings.get(key) for key in ("config", "harness", "container")}
+    if inherited := run.settings.get("inherited_effects"):
+        settings["inherited_effects"] = inherited
+    if origins := run.settings.get("origins"):
+        settings["origins"] = origins[-heads.MOST_ORIGINS :]
     return heads.pack(
         {"name": run.name, "workspace": run.workspace, "created": run.created, **settings, "cursor": vars(cursor)}
     )

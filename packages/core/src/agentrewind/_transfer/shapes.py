@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, Validation
 
 from agentrewind._text import clip
 from agentrewind._transfer.errors import Unsound
+from agentrewind._transfer.heads import MOST_ORIGINS
 
 _DEEPEST = 64
 _LARGEST = 16 << 20
@@ -38,6 +39,8 @@ class State(TypedDict):
     harness: str | None
     container: Container | None
     cursor: dict[str, Any]
+    inherited_effects: NotRequired[Annotated[int, Field(ge=0)]]
+    origins: NotRequired[Annotated[list[str], Field(max_length=MOST_ORIGINS)]]
 
 
 class ImageCopy(TypedDict):

@@ -77,20 +77,23 @@ def _row(name: str, last: Head) -> RunRow:
     if state["name"] != name:
         raise Unsound(f"it holds a run called {clip(state['name'], 80)} in that one's place")
     settings = {"config": state["config"], "harness": state["harness"], "protected": []}
+    settings |= {key: state[key] for key in ("inherited_effects", "origins") if key in state}
+    if not all(map(_is_absolute, state.get("origins", ()))):
+        raise Unsound("an earlier workspace of the run is not an absolute path")
     if container := state["container"]:
         settings["container"] = container
         if not (container.get("remote") or container.keys() >= {"id", "image", "protect", "mounts"}):
             raise Unsound("the run's container is not described in full")
-    elif not (state["workspace"].startswith("/") and _is_path(state["workspace"][1:])):
+    elif not _is_absolute(state["workspace"]):
         raise Unsound("the run's workspace is not an absolute path")
     shapes.require_json(settings, "the run's settings")
     cursor = shapes.build(Cursor, state["cursor"], "the cursor")
     return RunRow(last.run, name, state["workspace"], state["created"], state["created"], settings, cursor)
 
 
-def _is_path(text: str) -> bool:
+def _is_absolute(text: str) -> bool:
     try:
-        return is_path(text.encode(errors="surrogateescape"))
+        return text.startswith("/") and is_path(text[1:].encode(errors="surrogateescape"))
     except UnicodeError:
         return False
 
