@@ -59,7 +59,10 @@ def require_vacant(store: Store, name: str, place: Destination) -> None:
     with store.using():
         for other in records.runs(store.db, "name = ?", name):
             if other.workspace != opening.UNSETTLED or lock.is_live(name, store.path):
-                raise RewindError(f"There is already a run called {name} in {shown(store.path)}.")
+                raise RewindError(
+                    f"There is already a run called {name} in {shown(store.path)}. "
+                    "Use another name or store, or drop that run with `agentrewind gc`."
+                )
     if isinstance(place, str):
         opening.require_safe(opening.real_path(place), store.path)
         _require_empty(opening.real_path(place))
