@@ -1,5 +1,7 @@
 import os
+import re
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,15 @@ os.environ.update(MSWEA_CONFIGURED="1", MSWEA_SILENT_STARTUP="1", MSWEA_MODEL_RE
 _home = tempfile.TemporaryDirectory(prefix="harnesses-")
 os.environ.update(OH_PERSISTENCE_DIR=_home.name, TMUX_TMPDIR=_home.name, LOG_AUTO_CONFIG="false")
 os.environ.update(MSWEA_GLOBAL_CONFIG_DIR=_home.name, HF_DATASETS_CACHE=_home.name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    lines = Path(__file__).with_name("slow.txt").read_text().splitlines()
+    slow = re.compile("|".join(line for line in lines if line and not line.startswith("#")))
+    for item in items:
+        if slow.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -11,14 +11,14 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version-file: .python-version
       - run: make lint
-      - run: make demo
+      - run: make demo test-install
       - run: sudo apt-get install -y debootstrap debian-archive-keyring tmux && sudo tests/sandbox/build-image
       - run: tests/sweagent_adapter/build-image && make test
       - run: sudo tests/openhands_adapter/build-image && make test-web-app

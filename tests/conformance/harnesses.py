@@ -21,8 +21,8 @@ HARNESSES = {
     "mini-docker": ("sweagent_adapter", "docker"),
     "sweagent": ("sweagent_adapter", "sweagent"),
 }
-FURTHER_VARIANTS = {"middleware-async", "deepagents", "rewindable-async", "openhands-async", "mini"}
-"""Of an adapter that another line covers. CI gives these only the promises."""
+FURTHER_VARIANTS = {"middleware-async", "deepagents", "rewindable-async", "openhands-async"}
+"""Of an adapter that another line covers. Beyond the promises, their tests are marked `repeat`."""
 
 
 class Dialect:
