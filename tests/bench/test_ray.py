@@ -40,7 +40,8 @@ def cluster(monkeypatch):
             yield head.stdout.readline().strip(), psutil.Process(head.pid)
 
 
-def test_a_sweep_survives_a_worker_that_is_killed(tmp_path, cluster):
+@pytest.mark.parametrize("local", [True, pytest.param(False, marks=pytest.mark.repeat)], ids=["local", "docker"])
+def test_a_sweep_survives_a_worker_that_is_killed(tmp_path, cluster, local):
     address, head = cluster
     killed = []
 
@@ -52,7 +53,7 @@ def test_a_sweep_survives_a_worker_that_is_killed(tmp_path, cluster):
 
     scene.make_suite(tmp_path / "suite", ["first", "second"])
     with scene.Model([SOLVE, DONE, SOLVE, meanwhile(kill_the_worker, DONE), SOLVE, DONE]) as model:
-        scene.sweep(tmp_path, model, "--strategy", "rewind", "--ray", address, local=False)
+        scene.sweep(tmp_path, model, "--strategy", "rewind", "--ray", address, local=local)
     assert len(killed) == 1 and not model.script
     # The second task started again from nothing, and the first did not.
     assert Counter(len(each["messages"]) for each in model.requests) == {2: 3, 4: 3}
@@ -61,4 +62,4 @@ def test_a_sweep_survives_a_worker_that_is_killed(tmp_path, cluster):
         "second.rewind.1": True,
     }
     id = json.loads((tmp_path / "out/sweep.json").read_text())["id"]
-    assert not docker("ps", "--all", "--quiet", f"--filter=name={id}")
+    assert local or not docker("ps", "--all", "--quiet", f"--filter=name={id}")
