@@ -14,7 +14,7 @@ LOWEST := core langgraph harnesses
 LOWEST_PACKAGES_core := -e packages/bench
 LOWEST_TESTS_core := -m '' tests/test_floors.py tests/bench/audit tests/bench/test_report.py tests/sandbox/test_engine.py \
 	$(addprefix tests/core/,cli/test_reading.py cli/test_moving.py cli/test_output.py cli/test_starting.py config \
-		files/test_exact.py files/test_exclusions.py run/test_api.py transfer/test_round_trip.py view/test_command.py)
+		files/test_exact.py files/test_exclusions.py run/test_api.py mirror/test_round_trip.py view/test_command.py)
 LOWEST_PACKAGES_langgraph := --all-extras \
 	$(foreach name,bench langgraph_adapter,-e packages/$(name) -r packages/$(name)/pyproject.toml)
 LOWEST_TESTS_langgraph := tests/langgraph_adapter/test_providers.py tests/conformance/test_promises.py \

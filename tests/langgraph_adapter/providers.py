@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from agentrewind_langgraph._agent import commands
-from tests.core.transfer.support import output_of
+from tests.core.mirror.support import output_of
 from tests.script import ScriptedModel
 
 MODELS = {

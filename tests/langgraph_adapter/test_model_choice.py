@@ -10,7 +10,7 @@ from agentrewind.adapter import Recovery, saved_run
 from agentrewind.endpoints import KEY_VARIABLES
 from agentrewind_langgraph._agent.job import HARNESS, Job
 from agentrewind_langgraph._agent.providers import PROVIDERS, Earlier, choose
-from tests.core.transfer.support import Machine, push
+from tests.core.mirror.support import Machine, push
 from tests.script import Failure, sh
 
 MINE, OTHER = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"

@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from agentrewind import Run
-from tests.core.transfer.support import Machine, push
+from tests.core.mirror.support import Machine, push
 from tests.langgraph_adapter.providers import MODELS
 from tests.script import LIST, rewind, sh
 

@@ -11,7 +11,7 @@ from glob import glob
 import pytest
 
 from agentrewind import RewindError, Run
-from agentrewind._files.part import Files
+from agentrewind._environment.files.files import Files
 from agentrewind._sandbox.guest import procfs
 from tests.boxes import LocalBox, require, state
 from tests.command import agentrewind
@@ -75,7 +75,7 @@ def test_a_service_is_still_while_its_files_are_read(box, monkeypatch):
 KILLED = """
 import os, sys
 from agentrewind import Run
-from agentrewind._files.part import Files
+from agentrewind._environment.files.files import Files
 run = Run.open("job", sys.argv[1], config={"services": ["echo $$ > pid; exec sleep 60"]})
 Files.capture = lambda *_, **__: os.kill(os.getpid(), 9)
 run.checkpoint()

@@ -39,7 +39,7 @@ def as_user(tmp_path):
     """Calls a function at once, in a child process that is not root."""
     # The user may be unable to read this Python, so whatever is loaded on first use is loaded now.
     for module in pkgutil.walk_packages(agentrewind.__path__, "agentrewind."):
-        if module.name.startswith(("agentrewind._files", "agentrewind._run")):
+        if module.name.startswith(("agentrewind._environment.files", "agentrewind._run")):
             import_module(module.name)
     write(tmp_path, {"warm/file": "x"})
     with Run.open("warm", tmp_path / "warm", tmp_path / "store", config={}) as run:

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from agentrewind import RewindError, Run, plugins
-from agentrewind._files.restore import Restore
+from agentrewind._environment.files.restore import Restore
 from agentrewind._run import relocation
 from agentrewind.adapter import Context, Recovery, ToolCall
 from tests.command import agentrewind

@@ -1,8 +1,8 @@
 import json
 
 from agentrewind import Run
-from agentrewind._files.snapshot import Snapshot
-from agentrewind._files.tree import Trees
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.files.tree import Trees
 from agentrewind._view import diffs
 from tests.core.view.runs import damage, data, rendered
 

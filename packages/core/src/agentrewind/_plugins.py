@@ -12,9 +12,9 @@ from agentrewind._errors import RewindError
 
 _BUILT_IN = (
     "agentrewind._cli.plugin",
-    "agentrewind._recovery.checks",
-    "agentrewind._recovery.effects",
-    "agentrewind._recovery.stalls",
+    "agentrewind._turn.checks",
+    "agentrewind._turn.effects",
+    "agentrewind._turn.stalls",
     "agentrewind._run.reporter",
 )
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agentrewind._files.tree import Change, is_directory
+from agentrewind._environment.files.tree import Change, is_directory
 from agentrewind._run.history import History
 from agentrewind._sandbox import lock
 from agentrewind._store.store import Store, locate

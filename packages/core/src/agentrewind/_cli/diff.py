@@ -17,10 +17,10 @@ from agentrewind._cli.common import (
     say_changes,
     say_json,
 )
-from agentrewind._files import changes, git, text
-from agentrewind._files.image_files import ImageFiles
-from agentrewind._files.snapshot import Snapshot
-from agentrewind._files.tree import Change, Trees
+from agentrewind._environment.files import changes, git, text
+from agentrewind._environment.files.image_files import ImageFiles
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.files.tree import Change, Trees
 from agentrewind._run.environment import readers_files
 from agentrewind._run.history import History
 from agentrewind._store.objects import Objects

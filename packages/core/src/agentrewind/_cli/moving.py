@@ -22,11 +22,12 @@ from agentrewind._errors import NotFound, RewindError
 from agentrewind._run import memory, moving, queue, rewinding
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
-from agentrewind._run.opening import Workspace, real_path, workspace_of
+from agentrewind._run.opening import workspace_of
 from agentrewind._run.rewinding import Request
 from agentrewind._run.run import Run
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.sandbox import SandboxGone
+from agentrewind._sandbox.workspace import Workspace, real_path
 from agentrewind._text import shown
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]

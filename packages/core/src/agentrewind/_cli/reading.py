@@ -22,13 +22,13 @@ from agentrewind._cli.common import (
     say_table,
 )
 from agentrewind._errors import NotFound
-from agentrewind._recovery import steps
-from agentrewind._recovery.context import Context
 from agentrewind._run import memory
 from agentrewind._store import records, reserve
 from agentrewind._store.records import CheckpointRecord, MoveRecord, RunRow
 from agentrewind._store.store import locate
 from agentrewind._text import clip, shown, some
+from agentrewind._turn import steps
+from agentrewind._turn.context import Context
 from agentrewind._view import words
 
 

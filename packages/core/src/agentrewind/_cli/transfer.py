@@ -12,22 +12,22 @@ from agentrewind._cli.common import JsonOption, RunName, StoreOption, open_store
 from agentrewind._errors import RewindError
 from agentrewind._run import relocation
 from agentrewind._run.history import find_run
-from agentrewind._run.opening import real_path
 from agentrewind._run.portable import PortableRun
 from agentrewind._sandbox.docker.container import Container
+from agentrewind._sandbox.workspace import real_path
 from agentrewind._store.store import Store, locate
 from agentrewind._text import shown, size, some
 
 if TYPE_CHECKING:
-    from agentrewind._transfer.pull import Pulled
+    from agentrewind._mirror.pull import Pulled
 
 Url = Annotated[str, typer.Argument(metavar="URL", help="s3://bucket/prefix or file:///directory.")]
 
 
 def push(name: RunName, url: Url, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Copy a run, with the secrets in its workspace, to S3-compatible storage or a directory."""
-    from agentrewind._transfer import bucket
-    from agentrewind._transfer.push import Pusher
+    from agentrewind._mirror import bucket
+    from agentrewind._mirror.push import Pusher
 
     address = bucket.parse(url)
     with open_store(store) as opened:
@@ -59,9 +59,9 @@ def pull(
 ) -> None:
     """Fetch a run and restore its latest files. None of its commands is run."""
     from agentrewind._config import RewindConfig
-    from agentrewind._transfer import bucket
-    from agentrewind._transfer.pull import pull as fetch
-    from agentrewind._transfer.sound_objects import Limits
+    from agentrewind._mirror import bucket
+    from agentrewind._mirror.pull import pull as fetch
+    from agentrewind._mirror.sound_objects import Limits
 
     address = bucket.parse(url)
     if (workspace is None) == (container is None):

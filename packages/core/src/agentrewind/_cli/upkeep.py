@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from agentrewind._cli.common import JsonOption, StoreOption, live_runs, open_store, say, say_json
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.files.tree import Change, Trees, is_directory
 from agentrewind._errors import DamagedStore, RewindError
-from agentrewind._files.snapshot import Snapshot
-from agentrewind._files.tree import Change, Trees, is_directory
 from agentrewind._run.history import History, find_run
 from agentrewind._store import gc as collector
 from agentrewind._store import records, reserve

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from agentrewind._environment.files.contents import Progress
+from agentrewind._environment.files.files import Files, FileSettings
+from agentrewind._environment.files.plan import Plan
+from agentrewind._environment.files.root import ScanSettings
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.processes.activity import Activity
 from agentrewind._errors import RewindError
-from agentrewind._files.contents import Progress
-from agentrewind._files.part import Files, FileSettings
-from agentrewind._files.plan import Plan
-from agentrewind._files.root import ScanSettings
-from agentrewind._files.snapshot import Snapshot
 from agentrewind._hooks import Part
-from agentrewind._parts.activity import Activity
 from agentrewind._patterns import to_rules
 from agentrewind._plugins import emit, manager
 from agentrewind._run import opening
@@ -23,6 +23,7 @@ from agentrewind._run.history import History
 from agentrewind._run.values import require_json
 from agentrewind._sandbox import lock
 from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._sandbox.workspace import reach
 from agentrewind._store import blobs
 from agentrewind._store.objects import Ref
 from agentrewind._text import shown
@@ -62,7 +63,7 @@ def readers_files(history: History) -> Iterator[Files]:
     from agentrewind._config import load_config
 
     config = load_config(history.run.settings["config"] | {"journal": False})
-    with closing(opening.reach(opening.workspace_of(history.run))) as sandbox:
+    with closing(reach(opening.workspace_of(history.run))) as sandbox:
         yield _files_of(history, sandbox, config, lambda *_: None)
 
 

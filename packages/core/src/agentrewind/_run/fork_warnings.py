@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from agentrewind._files.own_git import lacks_head
-from agentrewind._parts.activity import NOTE
+from agentrewind._environment.files.own_git import lacks_head
+from agentrewind._environment.processes.activity import NOTE
 from agentrewind._run import strays
 from agentrewind._run.live import LiveRun
 from agentrewind._store import records

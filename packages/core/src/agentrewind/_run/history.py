@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from agentrewind._environment.files.keep import normalize_keep
 from agentrewind._errors import NotFound, RewindError
-from agentrewind._files.keep import normalize_keep
 from agentrewind._store import blobs, records
 from agentrewind._store.catalog import snapshot
 from agentrewind._store.objects import Ref

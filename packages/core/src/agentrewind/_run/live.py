@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from agentrewind._environment.processes.activity import NOTE, Activity
 from agentrewind._errors import DamagedStore, RewindError
-from agentrewind._parts.activity import NOTE, Activity
 from agentrewind._plugins import emit
 from agentrewind._run import opening
 from agentrewind._run.environment import Environment
 from agentrewind._run.history import History
-from agentrewind._run.opening import PathName, Workspace
+from agentrewind._sandbox.workspace import PathName, Workspace, reach
 from agentrewind._store import blobs, records
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import (
@@ -30,7 +30,7 @@ from agentrewind._text import some
 
 if TYPE_CHECKING:
     from agentrewind._config import ConfigSource
-    from agentrewind._transfer.mirror import Mirror
+    from agentrewind._mirror.mirror import Mirror
 
 _PATHS_LISTED = 20
 
@@ -54,7 +54,7 @@ class LiveRun:
         self.name = name
         store_path = locate(store)
         with ExitStack() as stack:
-            self.sandbox = stack.enter_context(closing(opening.reach(workspace)))
+            self.sandbox = stack.enter_context(closing(reach(workspace)))
             self.sandbox.variables = variables or {}
             self.workspace = self.sandbox.name
             for path in self.sandbox.host_paths:
@@ -264,7 +264,7 @@ class LiveRun:
             return config
         loaded = load_config(config)
         if loaded.mirror:
-            from agentrewind._transfer import bucket
+            from agentrewind._mirror import bucket
 
             bucket.require_outside(bucket.parse(loaded.mirror), self.name, self.sandbox.host_paths)
         return loaded
@@ -282,7 +282,7 @@ class LiveRun:
     def _start_mirror(self) -> "Mirror | None":
         if not self.config.mirror:
             return None
-        from agentrewind._transfer.mirror import Mirror
+        from agentrewind._mirror.mirror import Mirror
 
         return Mirror(self.store.path, self.history.run, self.config.mirror)
 

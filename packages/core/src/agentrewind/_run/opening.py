@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.lock import Busy, WorkspaceLock
-from agentrewind._sandbox.remote.remote import Remote
 from agentrewind._sandbox.sandbox import Sandbox, SandboxGone
+from agentrewind._sandbox.workspace import PathName, Workspace, real_path
 from agentrewind._store import records
 from agentrewind._store.records import RunRow
 from agentrewind._store.store import Store
@@ -17,9 +17,6 @@ from agentrewind._text import clip, shown
 
 if TYPE_CHECKING:
     from agentrewind._config import ConfigSource, RewindConfig
-
-type PathName = str | os.PathLike[str]
-type Workspace = PathName | Container | Remote
 
 UNSETTLED = "(unfinished copy)"
 """The workspace of a run until its fork or pull is complete."""
@@ -33,24 +30,6 @@ class WorkspaceBusy(RewindError):
 def require_name(name: str) -> None:
     if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _NAME_LIMIT):
         raise RewindError(f"{clip(repr(name), 80)} cannot name a run. Use 1 to {_NAME_LIMIT} printable characters.")
-
-
-def real_path(path: PathName) -> str:
-    if not isinstance(path, str | bytes | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
-        raise RewindError(f"{clip(repr(path), 80)} is not a path. Name a directory.")
-    return os.path.realpath(os.path.expanduser(text))
-
-
-def reach(workspace: Workspace) -> Sandbox:
-    if isinstance(workspace, Remote):
-        from agentrewind._sandbox.remote.sandbox import RemoteSandbox
-
-        return RemoteSandbox(workspace)
-    if not isinstance(workspace, Container):
-        return Sandbox(real_path(workspace))
-    from agentrewind._sandbox.docker.sandbox import ContainerSandbox
-
-    return ContainerSandbox(workspace)
 
 
 def workspace_of(run: RunRow) -> Workspace:

@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from agentrewind._files.own_git import OwnGit
-from agentrewind._files.root import Place, Root, ScanSettings
-from agentrewind._files.snapshot import Snapshot
-from agentrewind._files.tree import Entry, Trees
-from agentrewind._parts.shell_state import quoted
+from agentrewind._environment.files.own_git import OwnGit
+from agentrewind._environment.files.root import Place, Root, ScanSettings
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.files.tree import Entry, Trees
+from agentrewind._environment.processes.shell_state import quoted
 from agentrewind._run.strays import other_names
 from agentrewind._sandbox.guest.rules import literal
-from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._sandbox.workspace import reach
 from agentrewind._store import blobs
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import CheckpointRecord, Span
@@ -79,7 +79,8 @@ class Rebasing:
     def _read_repository(self, location: bytes) -> Entry | None:
         if not os.path.isfile(location + b"/HEAD"):
             return None
-        place = Place(self._store, self._trees, Sandbox(os.fsdecode(location)), None, lambda *_: None)
-        with closing(Root(place, os.path.realpath(location), [literal("worktrees")], _WHOLE)) as root:
-            tree = root.capture(full=True, only=None)
+        with closing(reach(os.fsdecode(location))) as sandbox:
+            place = Place(self._store, self._trees, sandbox, None, lambda *_: None)
+            with closing(Root(place, sandbox.root, [literal("worktrees")], _WHOLE)) as root:
+                tree = root.capture(full=True, only=None)
         return self._trees.apply(tree, {b"worktrees": None})

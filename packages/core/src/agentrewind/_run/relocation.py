@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from agentrewind._environment.processes.activity import NOTE
 from agentrewind._errors import RewindError
-from agentrewind._parts.activity import NOTE
 from agentrewind._run import moving, opening
 from agentrewind._run.environment import Restoration
 from agentrewind._run.fork_warnings import warnings
@@ -21,6 +21,7 @@ from agentrewind._run.portable import PortableRun, has_own_details
 from agentrewind._run.rebasing import Rebasing
 from agentrewind._sandbox import lock
 from agentrewind._sandbox.docker.container import Container
+from agentrewind._sandbox.workspace import real_path
 from agentrewind._store import blobs, records
 from agentrewind._store.records import Cursor, MoveRecord, Record
 from agentrewind._store.store import Store
@@ -40,7 +41,7 @@ def fork(store: Store, source: str, number: int, place: Destination, name: str, 
         if harness and target.context is None:
             raise RewindError(f"Checkpoint {number} has no conversation for the agent to go on from.")
         for each in (*row.settings.get("origins", ()), row.workspace):
-            if isinstance(place, str) and Path(opening.real_path(place)).is_relative_to(each):
+            if isinstance(place, str) and Path(real_path(place)).is_relative_to(each):
                 raise RewindError(f"{shown(place)} is in the original, {shown(each)}, whose rewinds would change it.")
         head = number if row.cursor.head is None else row.cursor.head
         move = MoveRecord(len(run.moves), time.time(), "direct", head, number, lesson, {"by": "fork"})
@@ -65,8 +66,8 @@ def require_vacant(store: Store, name: str, place: Destination) -> None:
                     "Use another name or store, or drop that run with `agentrewind gc`."
                 )
     if isinstance(place, str):
-        opening.require_safe(opening.real_path(place), store.path)
-        _require_empty(opening.real_path(place))
+        opening.require_safe(real_path(place), store.path)
+        _require_empty(real_path(place))
 
 
 def settle(store: Store, run: PortableRun, place: Destination, *, is_here: bool = False) -> list[str]:
@@ -113,7 +114,7 @@ def _matching(saved: dict[str, Any] | None, place: Destination) -> Destination:
                 f"That run is in a container. Start a fresh one, as with `{shown(shlex.join(start))}`, "
                 "and pass it as --container."
             )
-        return opening.real_path(place)
+        return real_path(place)
     if not saved:
         raise RewindError("That run is in a directory, so its copy needs an empty directory and no container.")
     return Container(place.name_or_id, saved["paths"], workdir=saved["workdir"], protect=saved["protect"])

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agentrewind._environment.files import changes
+from agentrewind._environment.files.files import Files
+from agentrewind._environment.files.goal import Goal
+from agentrewind._environment.files.tree import Change
 from agentrewind._errors import DamagedStore, HalfRestored, RewindError
-from agentrewind._files import changes
-from agentrewind._files.goal import Goal
-from agentrewind._files.part import Files
-from agentrewind._files.tree import Change
 from agentrewind._hooks import Effect
 from agentrewind._plugins import emit, manager
 from agentrewind._run import running

@@ -14,11 +14,11 @@ from agentrewind._errors import RewindError
 from agentrewind._run import memory, rewinding, running
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
-from agentrewind._run.opening import PathName, Workspace, real_path
 from agentrewind._run.rewinding import Request
 from agentrewind._run.values import require_json
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.guest.command import Finished
+from agentrewind._sandbox.workspace import PathName, Workspace, real_path
 from agentrewind._store.records import CheckpointRecord, MoveRecord
 from agentrewind._store.store import Store
 from agentrewind._text import clip

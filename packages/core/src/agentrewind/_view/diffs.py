@@ -3,9 +3,9 @@
 from heapq import nsmallest
 from typing import Any
 
+from agentrewind._environment.files import changes, git, text
+from agentrewind._environment.files.tree import DIRECTORY, SYMLINK, Change, Entry, is_directory
 from agentrewind._errors import DamagedStore
-from agentrewind._files import changes, git, text
-from agentrewind._files.tree import DIRECTORY, SYMLINK, Change, Entry, is_directory
 from agentrewind._run.history import History
 from agentrewind._store.records import CheckpointRecord
 from agentrewind._text import printable, shown, size

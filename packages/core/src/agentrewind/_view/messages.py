@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from agentrewind._recovery.context import Context
 from agentrewind._text import clip, printable
+from agentrewind._turn.context import Context
 from agentrewind._view.embedding import weight
 from agentrewind._view.secrets import Secrets
 from agentrewind._view.splitting import Keys

@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from agentrewind._recovery import checks, steps
 from agentrewind._run import memory
 from agentrewind._run.history import History
 from agentrewind._store.records import CheckpointRecord, EffectRecord, MoveRecord
 from agentrewind._text import clip, printable, shown
+from agentrewind._turn import checks, steps
 from agentrewind._view import layout, words
 from agentrewind._view.conversations import Conversations
 from agentrewind._view.diffs import Diffs

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from functools import cache
 
+from agentrewind._environment.files import text
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.files.tree import FILE, Change, Entry, Trees, is_directory
 from agentrewind._errors import DamagedStore
-from agentrewind._files import text
-from agentrewind._files.snapshot import Snapshot
-from agentrewind._files.tree import FILE, Change, Entry, Trees, is_directory
 from agentrewind._run.history import History
 from agentrewind._store import records
 from agentrewind._store.objects import NODE, Ref

@@ -6,9 +6,9 @@ from textwrap import wrap
 
 from rich.cells import chop_cells
 
-from agentrewind._recovery import listing
 from agentrewind._run.history import History
 from agentrewind._text import clip, printable
+from agentrewind._turn import listing
 from agentrewind._view import layout, words
 from agentrewind._view.layout import Row
 

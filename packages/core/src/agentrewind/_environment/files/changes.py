@@ -1,0 +1,43 @@
+"""Differences between trees, as a person would count them."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from agentrewind._environment.files import git
+from agentrewind._environment.files.tree import Change, Entry, Trees, is_directory, is_uncaptured, is_within
+
+
+def differs(change: Change) -> bool:
+    """Whether more changed than a timestamp, a hard link, or the entries of a directory."""
+    return _essence(change.old) != _essence(change.new)
+
+
+def _essence(entry: Entry | None) -> tuple[object, ...] | None:
+    if entry is None:
+        return None
+    return entry.kind, entry.mode, entry.uid, entry.gid, None if is_directory(entry) else entry.ref
+
+
+def captured(changes: Iterable[Change]) -> Iterator[Change]:
+    """Nothing is known of a path that either side left out, or of what follows below it in a diff."""
+    unknown = None
+    for change in changes:
+        if unknown is not None and is_within(change.path, unknown):
+            continue
+        if is_uncaptured(change.old) or is_uncaptured(change.new):
+            unknown = change.path
+        else:
+            yield change
+
+
+def visible(trees: Trees, changes: Iterable[Change]) -> Iterator[Change]:
+    """A directory that came or went is told by its contents, unless it has none."""
+    for change in filter(differs, captured(changes)):
+        only = None if change.old and change.new else change.old or change.new
+        if not (is_directory(only) and trees.listing(only)):
+            yield change
+
+
+def names(paths: Iterable[bytes], label: Callable[[bytes], str]) -> list[str]:
+    """Shallow paths come first, as they tend to be the ones that someone meant. A git directory counts once."""
+    unique = {git.directory_of(path) or path for path in paths}
+    return sorted(map(label, unique), key=lambda name: (name[0] == "/", name[0] == ".", name.count("/"), name))

@@ -1,0 +1,161 @@
+"""Reads the paths that a scan reported into the store."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from stat import S_IMODE, S_ISDIR, S_ISLNK
+from typing import Any
+
+from agentrewind._environment.files.image_files import ImageFiles
+from agentrewind._environment.files.tree import DIRECTORY, FILE, SYMLINK, Entry
+from agentrewind._sandbox.guest.read import Source
+from agentrewind._sandbox.guest.scan import DEVICE, GID, INODE, LINKS, MODE, MTIME, SIZE, UID, Scanner, Seen, Stat
+from agentrewind._store import blobs
+from agentrewind._store.objects import Objects, Ref
+
+type Progress = Callable[[int, int], None]
+"""Called with the bytes read so far and the bytes to read."""
+
+type _Batch = list[tuple[bytes, Stat]]
+type _Result = tuple[Ref, int] | OSError
+
+_BATCH_FILES = 256
+_BATCH_BYTES = 4 << 20
+_THREADS = min(4, os.cpu_count() or 1)
+_EARLIEST, _LATEST = -(1 << 63), (1 << 64) - 1
+
+
+class _Unreadable(Exception):
+    """Keeps a failure to read the workspace apart from a failure to write the store."""
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, source: Source, fd: int, on_read: Callable[[int], None]) -> None:
+        self.size = 0
+        self._source, self._fd, self._on_read = source, fd, on_read
+
+    def readinto(self, buffer: Any, /) -> int:
+        try:
+            data = self._source.read(self._fd, len(buffer))
+        except OSError as error:
+            raise _Unreadable(error) from error
+        buffer[: len(data)] = data
+        self.size += len(data)
+        self._on_read(len(data))
+        return len(data)
+
+
+class _Abandoned(Exception):
+    pass
+
+
+class Reader:
+    """Serves one scan."""
+
+    def __init__(self, objects: Objects, scanner: Scanner, source: Source, progress: Progress) -> None:
+        self._objects = objects
+        self._scanner = scanner
+        self._source = source
+        self._progress = progress
+        self._leaders: dict[tuple[int, int], bytes] = {}
+        self._abandoned = False
+        self._done = 0
+        self.total = 0
+
+    def entries(self, changes: dict[bytes, Seen | None], image: ImageFiles | None) -> dict[bytes, Entry | None]:
+        """Empties `changes`, which on a first scan is as large as the result."""
+        entries: dict[bytes, Entry | None] = {}
+        files: _Batch = []
+        for path, seen in changes.items():
+            if not isinstance(seen, tuple):
+                entries[path] = Entry(seen) if seen else None
+            elif S_ISDIR(seen[MODE]):
+                entries[path] = Entry(DIRECTORY, S_IMODE(seen[MODE]), seen[UID], seen[GID], _mtime(seen))
+            else:
+                files.append((path, seen))
+        changes.clear()
+        if linked := {(stat[DEVICE], stat[INODE]) for _, stat in files if stat[LINKS] > 1}:
+            self._leaders = self._scanner.link_leaders(linked)
+        if image:
+            for path, stat in image.unchanged(files):
+                entries[path] = self._entry(path, stat, (image.ref, stat[SIZE]))
+            files = [file for file in files if file[0] not in entries]
+        self.total = sum(stat[SIZE] for _, stat in files)
+
+        batches = list(_batches(files))
+        for batch, results in zip(batches, self._read_all(batches), strict=True):
+            for (path, stat), result in zip(batch, results, strict=True):
+                entry = self._entry(path, stat, result)
+                entries[path] = image.recognized(path, entry) if image and entry else entry
+        return entries
+
+    def _read_all(self, batches: list[_Batch]) -> Iterator[list[_Result]]:
+        if len(batches) <= 1:
+            yield from map(self._read, batches)
+            return
+        pool = ThreadPoolExecutor(_THREADS, "agentrewind-read")
+        try:
+            yield from pool.map(self._read, batches)
+        finally:
+            self._abandoned = True
+            pool.shutdown(cancel_futures=True)
+
+    def _read(self, batch: _Batch) -> list[_Result]:
+        small = [(path, stat[SIZE], S_ISLNK(stat[MODE])) for path, stat in batch if stat[SIZE] <= blobs.WHOLE_FILE]
+        contents = iter(self._source.whole(small))
+        read = [self._stream(path) if stat[SIZE] > blobs.WHOLE_FILE else next(contents) for path, stat in batch]
+        whole = [item for item in read if isinstance(item, bytes)]
+        refs = iter(self._objects.put_many(whole))
+        self._count(sum(map(len, whole)))
+        return [(next(refs), len(item)) if isinstance(item, bytes) else item for item in read]
+
+    def _stream(self, path: bytes) -> _Result:
+        try:
+            fd = self._source.open(path)
+        except OSError as error:
+            return error
+        stream = _Stream(self._source, fd, self._count)
+        try:
+            return blobs.put_stream(self._objects, stream), stream.size
+        except _Unreadable as failure:
+            cause: OSError = failure.args[0]
+            return cause
+        finally:
+            self._source.release(fd)
+
+    def _count(self, size: int) -> None:
+        if self._abandoned:
+            raise _Abandoned
+        self._done += size
+        self._progress(self._done, self.total)
+
+    def _entry(self, path: bytes, stat: Stat, result: _Result) -> Entry | None:
+        if isinstance(result, OSError):
+            # A change of permission shows in the stat, so that alone needs no second try.
+            if not isinstance(result, PermissionError):
+                self._scanner.retry(path)
+            return None if isinstance(result, FileNotFoundError) else Entry(f"unreadable: {result.strerror}")
+        ref, size = result
+        kind = SYMLINK if S_ISLNK(stat[MODE]) else FILE
+        leader = self._leaders.get((stat[DEVICE], stat[INODE])) if self._leaders else None
+        return Entry(kind, S_IMODE(stat[MODE]), stat[UID], stat[GID], _mtime(stat), size, ref, leader)
+
+
+def _mtime(stat: Stat) -> int:
+    """Some file systems hold times that the store's 64 bits do not, such as 1601 from a Windows archive."""
+    mtime = stat[MTIME]
+    return _EARLIEST if mtime < _EARLIEST else _LATEST if mtime > _LATEST else mtime
+
+
+def _batches(files: _Batch) -> Iterator[_Batch]:
+    batch: _Batch = []
+    size = 0
+    for file in files:
+        batch.append(file)
+        size += file[1][SIZE]
+        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,192 @@
+"""The files of a workspace: capture, check, restore."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from agentrewind._environment.files import changes, git
+from agentrewind._environment.files.contents import Progress
+from agentrewind._environment.files.goal import Goal, GoalBuilder
+from agentrewind._environment.files.image_files import ImageFiles
+from agentrewind._environment.files.plan import Plan, make_plan, require_access, require_space
+from agentrewind._environment.files.restore import Restore
+from agentrewind._environment.files.root import Place, Root, ScanSettings
+from agentrewind._environment.files.snapshot import WORKSPACE, Snapshot
+from agentrewind._environment.files.tree import FILE, Change, Entry, Trees, is_directory, is_uncaptured
+from agentrewind._errors import DamagedStore
+from agentrewind._sandbox.guest.rules import Rule, Rules
+from agentrewind._sandbox.guest.write import Writer, is_hole
+from agentrewind._sandbox.sandbox import Sandbox, SandboxLost
+from agentrewind._store import blobs
+from agentrewind._store.objects import Ref
+from agentrewind._store.store import Store
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    rules: list[Rule]
+    fresh_mtimes: bool
+    scan: ScanSettings
+
+
+class Files:
+    def __init__(self, store: Store, run: str, sandbox: Sandbox, settings: FileSettings, progress: Progress) -> None:
+        self.trees = Trees(store.objects)
+        self._store = store
+        self._sandbox = sandbox
+        self._workspace = sandbox.root
+        self._image = ImageFiles(store, run, sandbox.image) if sandbox.image else None
+        self._place = Place(store, self.trees, sandbox, self._image, progress)
+        self._settings = settings
+        self._roots: dict[bytes, Root] = {}
+        self._worktree: bytes | None = None
+        self._git_pointer: Entry | None = None
+
+    def reset(self) -> None:
+        """Forget what the scans know. Needed whenever a captured tree was not committed."""
+        while self._roots:
+            self._roots.popitem()[1].close()
+        self._git_pointer = None
+        self.trees.forget()
+        if self._image:
+            self._image.forget()
+
+    def load(self, ref: Ref) -> Snapshot:
+        return Snapshot.load(self._store.objects, ref)
+
+    def capture(self, *, full: bool = False, covering: Ref | None = None, after: Sequence[Plan] = ()) -> Ref:
+        """`covering` is a snapshot whose roots must be captured too. `after` is a restore that just ran."""
+        worktree = self.load(covering).worktree if covering else None
+        try:
+            return self._capture(full, worktree, after)
+        except DamagedStore:
+            # The tree to build on is damaged. Writing everything again also mends it.
+            self.reset()
+            with self._store.objects.mending():
+                return self._capture(True, worktree, ())
+        except SandboxLost:
+            # The agent may have killed the helper, as with `pkill python`.
+            self.reset()
+            return self._capture(True, worktree, ())
+
+    def distrust(self, paths: Iterable[bytes]) -> None:
+        """Read these files at the next capture, whatever their stat says. The paths are absolute, in the sandbox."""
+        if WORKSPACE in self._roots:
+            inside = self._workspace.rstrip(b"/") + b"/"
+            with suppress(SandboxLost):
+                self._roots[WORKSPACE].scanner.distrust([p[len(inside) :] for p in paths if p.startswith(inside)])
+
+    def save_stats(self) -> None:
+        for root in self._roots.values():
+            root.save_stats()
+        if self._image:
+            self._image.save()
+
+    def uncaptured(self) -> list[str]:
+        skipped = self._roots[WORKSPACE].uncaptured()
+        return [*self._sandbox.uncovered(), *(f"{self.label(path)} ({reason})" for path, reason in skipped.items())]
+
+    def label(self, path: bytes) -> str:
+        return self._sandbox.label(path)
+
+    def names(self, paths: Iterable[bytes]) -> list[str]:
+        return changes.names(paths, self.label)
+
+    def changed(self, old: Ref, new: Ref) -> tuple[list[str], dict[str, list[str]]]:
+        """The names of what differs, and short digests of each edited file before and after."""
+        if old == new:
+            return [], {}
+        diff = self.trees.diff(self.load(old).workspace, self.load(new).workspace)
+        visible = list(changes.visible(self.trees, diff))
+        versions = {
+            self.label(path): [before.ref[1:7].hex(), after.ref[1:7].hex()]
+            for path, before, after in visible
+            if before and after and before.kind == after.kind == FILE
+        }
+        return self.names(change.path for change in visible), versions
+
+    def goal(self, present: Ref, target: Ref, keep: Iterable[str], foreign: Iterable[Sequence[Ref]]) -> Goal:
+        builder = GoalBuilder(self.trees, self._workspace.rstrip(b"/"), self.load(present), self.load(target))
+        for span in foreign:
+            builder.keep_foreign(*map(self.load, span))
+        for item in keep:
+            builder.keep(item)
+        return builder.finish()
+
+    def plan(self, present_ref: Ref, goal: Snapshot) -> list[Plan]:
+        """The workspace's plan comes first."""
+        present, plans = self.load(present_ref), []
+        for key, tree in goal.trees.items():
+            own = key == WORKSPACE
+            plan = Plan(key or self._workspace, present.trees[key], tree, self._settings.fresh_mtimes and own)
+            plans.append(make_plan(self.trees, plan, map(Rules, [present.rules, goal.rules] if own else [])))
+        return plans
+
+    def check(self, plans: Iterable[Plan]) -> None:
+        """Refuse now whatever would stop the restore, or its undo, half way."""
+        for plan in plans:
+            with closing(self._sandbox.load_as_root(Writer, plan.location)) as writer:
+                require_access(self.trees, plan, writer)
+                require_space(plan, self._require_contents(plan), writer)
+
+    def contents(self, changes: Sequence[Change]) -> list[Change]:
+        """The same changes, with every file's content in the store."""
+        return self._image.fetched(changes) if self._image else list(changes)
+
+    def restores(self, plans: Iterable[Plan]) -> list[Restore]:
+        return [Restore(self._place, plan) for plan in plans]
+
+    def _capture(self, full: bool, worktree: bytes | None, after: Sequence[Plan]) -> Ref:
+        touched = {plan.location: plan.touched() for plan in after}
+
+        def tree(key: bytes, rules: list[Rule]) -> Entry | None:
+            location = key or self._workspace
+            if key in self._roots and self._roots[key].rules != rules:
+                # The workspace has become another worktree of the same repository.
+                self._roots.pop(key).close()
+            if key not in self._roots:
+                self._roots[key] = Root(self._place, location, rules, self._settings.scan)
+                if not self._store.objects.overwrite:
+                    self._roots[key].load_stats()
+            return self._roots[key].capture(full=full, only=touched.get(location))
+
+        trees = {WORKSPACE: tree(WORKSPACE, self._settings.rules)}
+        pointer = self.trees.lookup(trees[WORKSPACE], b".git")
+        if (
+            self._sandbox.is_local
+            and pointer
+            and pointer.kind == FILE
+            and (pointer != self._git_pointer or not self._worktree)
+        ):
+            self._git_pointer, self._worktree = pointer, git.find_worktree(self._workspace) or self._worktree
+        if worktree := worktree or self._worktree:
+            common, own = git.split_worktree(worktree)
+            trees[common] = tree(common, git.worktree_rules(own))
+        return Snapshot(trees, self._settings.rules, worktree).save(self._store.objects)
+
+    def _require_contents(self, plan: Plan) -> dict[bytes, int]:
+        """Returns what each path to write takes on disk."""
+        stored = {}
+        for path, old, new in self.contents(plan.changes):
+            if new and not is_directory(new) and path not in plan.links:
+                try:
+                    stored[path] = self._read_through(new)
+                except DamagedStore as error:
+                    raise DamagedStore(
+                        f"The saved copy of {self.label(path)} is damaged: {error}. Nothing was changed. "
+                        "`agentrewind verify` lists the checkpoints that this affects."
+                    ) from error
+            if old and not is_directory(old) and not is_uncaptured(old):
+                self._require_saved(plan, path, old)
+        return stored
+
+    def _read_through(self, entry: Entry) -> int:
+        return sum(len(chunk) for chunk in blobs.read(self._store.objects, entry.ref) if not is_hole(chunk))
+
+    def _require_saved(self, plan: Plan, path: bytes, entry: Entry) -> None:
+        """A file that is about to go may have been saved long ago, in a pack that was damaged since."""
+        try:
+            self._read_through(entry)
+        except DamagedStore:
+            self._roots[WORKSPACE if plan.location == self._workspace else plan.location].store_again(path)
+            self._read_through(entry)

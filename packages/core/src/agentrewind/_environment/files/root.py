@@ -1,0 +1,122 @@
+"""Keeps one directory's tree up to date, reading only what changed."""
+
+import json
+from dataclasses import dataclass
+from stat import S_ISDIR
+
+from blake3 import blake3
+
+from agentrewind._environment.files import stat_cache
+from agentrewind._environment.files.contents import Progress, Reader
+from agentrewind._environment.files.image_files import ImageFiles
+from agentrewind._environment.files.tree import Entry, Trees, is_uncaptured
+from agentrewind._errors import RewindError, WorkspaceTooLarge
+from agentrewind._sandbox.guest.read import Source
+from agentrewind._sandbox.guest.rules import Rule
+from agentrewind._sandbox.guest.scan import EXCLUDED, MODE, Scanner, TooLarge
+from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._store.store import Store
+from agentrewind._text import shown, size
+
+# Reading this much again costs more than saving the stats that avoid it.
+_WORTH_CACHING_FILES = 200
+_WORTH_CACHING_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    max_files: int
+    max_bytes: int
+    journal: bool
+
+
+@dataclass(frozen=True)
+class Place:
+    """What every root of a run shares."""
+
+    store: Store
+    trees: Trees
+    sandbox: Sandbox
+    image: ImageFiles | None
+    progress: Progress
+
+
+class Root:
+    def __init__(self, place: Place, location: bytes, rules: list[Rule], settings: ScanSettings) -> None:
+        self.tree: Entry | None = None
+        self.rules = rules
+        self._place, self._store, self._trees = place, place.store, place.trees
+        self._location = location
+        self._settings = settings
+        load = place.sandbox.load_as_root
+        self._source = load(Source, location)
+        self.scanner = load(Scanner, location, rules, settings.max_files, int(settings.max_bytes), settings.journal)
+        self._cache_key = blake3(location + b"\0" + json.dumps(rules).encode() + place.sandbox.boot.encode()).digest()
+        self._skipped: set[bytes] = set()
+        self._files_read = self._bytes_read = self._files_cached = 0
+
+    def close(self) -> None:
+        self.scanner.close()
+        self._source.close()
+
+    def load_stats(self) -> None:
+        if cached := stat_cache.load(self._store.db, self._cache_key):
+            self.tree, self._skipped = cached.tree, cached.skipped
+            self.scanner.adopt(cached.known)
+            self._files_cached = sum(map(len, cached.known.values()))
+
+    def save_stats(self) -> None:
+        """Call inside the commit that holds the tree."""
+        enough_files = self._files_read > max(_WORTH_CACHING_FILES, self._files_cached // 20)
+        if self.tree and (enough_files or self._bytes_read > _WORTH_CACHING_BYTES):
+            cached = stat_cache.Cached(self.tree, self.scanner.knowledge(), self._skipped)
+            stat_cache.save(self._store.db, self._cache_key, cached)
+            self._files_read = self._bytes_read = 0
+            self._files_cached = sum(map(len, cached.known.values()))
+
+    def capture(self, *, full: bool, only: list[bytes] | None) -> Entry | None:
+        try:
+            changes = self.scanner.scan(full=full, only=only)
+        except TooLarge as error:
+            raise self._too_large(error) from None
+        if (top := changes.get(b"")) and (isinstance(top, str) or not S_ISDIR(top[MODE])):
+            problem = top if isinstance(top, str) else "no longer a directory"
+            raise RewindError(f"{shown(self._location)} is {problem}. Put that right, or move it away.")
+        if changes:
+            reader = self._reader()
+            entries = reader.entries(changes, self._place.image)
+            self._files_read += len(entries)
+            self._bytes_read += reader.total
+            self._skipped.update(p for p, e in entries.items() if e and not e.ref and _worth_reporting(e))
+            self.tree = self._trees.apply(self.tree, entries)
+        return self.tree
+
+    def store_again(self, path: bytes) -> None:
+        with self._store.objects.mending():
+            self._reader().entries({path: self.scanner.seen(path)}, None)
+
+    def uncaptured(self) -> dict[bytes, str]:
+        """The paths that were skipped without being excluded, and why."""
+        entries = {path: self._trees.lookup(self.tree, path) for path in sorted(self._skipped)}
+        reasons = {path: entry.kind for path, entry in entries.items() if entry and _worth_reporting(entry)}
+        self._skipped = set(reasons)
+        return reasons
+
+    def _reader(self) -> Reader:
+        return Reader(self._trees.objects, self.scanner, self._source, self._place.progress)
+
+    def _too_large(self, error: TooLarge) -> WorkspaceTooLarge:
+        if error.by_count:
+            key, limit = "max_files", f"{self._settings.max_files:,} files"
+            largest = [f"{shown(path)} ({count:,} files)" for path, count in error.largest]
+        else:
+            key, limit = "max_bytes", size(self._settings.max_bytes)
+            largest = [f"{shown(path)} ({size(count)})" for path, count in error.largest]
+        return WorkspaceTooLarge(
+            f"{shown(self._location)} holds more than {limit}. The largest so far: {', '.join(largest)}. "
+            f"List what need not be rewound under `exclude`, or raise `{key}`."
+        )
+
+
+def _worth_reporting(entry: Entry) -> bool:
+    return is_uncaptured(entry) and entry.kind != EXCLUDED

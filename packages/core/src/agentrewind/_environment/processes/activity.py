@@ -1,0 +1,128 @@
+"""All that a run has running, as checkpoints and rewinds need it. Until something is started, it costs nothing."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+from agentrewind._environment.processes.bash import OwnShell
+from agentrewind._environment.processes.processes import Newcomers, Processes, identity, leaders, named
+from agentrewind._environment.processes.services import Services
+from agentrewind._environment.processes.shell import ShellPart
+from agentrewind._errors import RewindError
+from agentrewind._sandbox.guest.processes import Process
+from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._text import clip
+
+if TYPE_CHECKING:
+    from agentrewind._config import Service
+
+NOTE = "activity"
+_SECONDS_TO_END = 2
+_COMMAND_LIMIT = 200
+
+
+class Activity:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        run_id: str,
+        services: Sequence["Service"],
+        notes: Mapping[str, Any],
+        withheld: Collection[str],
+    ) -> None:
+        self.in_use = NOTE in notes
+        self.processes = Processes(sandbox, run_id, withheld)
+        self.shell = ShellPart(sandbox, self.processes, notes.get(NOTE, {}))
+        self.own_shell = OwnShell(sandbox, self.processes, self.shell, withheld)
+        self.services = Services(sandbox, self.processes, services)
+        self.is_paused = False
+        self.alive: list[Process] = []
+        """As of the last `watch`, without the shell itself."""
+        self._saved: list[Process] = []
+        self._mapped: list[bytes] = []
+
+    @contextmanager
+    def watch(self) -> Iterator[list[bytes]]:
+        """Read the files inside this. It gives those that may have been written through a mapping."""
+        if not self.in_use:
+            yield []
+            return
+        self.alive = self.shell.other_processes()
+        # The present that a rewind saves names what was running before it stopped anything.
+        if not self.is_paused:
+            self._saved = self.alive
+        with self.processes.services_held() if any(each.tag for each in self.alive) else nullcontext():
+            mapped = self.processes.mapped(self.alive)
+            yield [*self._mapped, *mapped]
+            self._mapped = mapped
+
+    def capture(self) -> dict[str, Any] | None:
+        """The processes that no service accounts for."""
+        listed = [[each.pid, each.start, each.parent, self._name(each)] for each in self._saved if not each.tag]
+        return {"boot": self.processes.boot, "alive": listed} if listed else None
+
+    def pause(self, goal: Mapping[str, Any] | None) -> dict[str, list[str]]:
+        """Stop the shell, the services and what is not in `goal`. Returns the facts for the memory."""
+        then = [Process(pid, start, parent, 0, name) for pid, start, parent, name in goal["alive"]] if goal else []
+        same_boot = goal is not None and goal["boot"] == self.processes.boot
+        earlier = self.processes.present([identity(each) for each in then]) if same_boot else []
+        self.processes.doubt()
+        doomed = [each for each in self.shell.other_processes() if identity(each) not in earlier]
+        if stuck := self.processes.out_of_reach(doomed):
+            raise RewindError(
+                f"The run started {named(stuck)} as another user, so it cannot be stopped. Nothing was changed. "
+                "Stop it yourself, and rewind again."
+            )
+        self.is_paused = True
+        if self.shell.shell:
+            with _by_harness("stopped"):
+                self.shell.shell.stop()
+        else:
+            self.shell.kill_holder()
+        self.shell.forget_shell()
+        self.processes.stop(Newcomers(earlier, listings=1), _SECONDS_TO_END)
+        self.services.stop()
+        # A command in the foreground ends with its shell.
+        earlier = self.processes.present(earlier) if earlier else []
+        return {
+            "stopped": [self._name(each) for each in leaders(doomed) if not each.tag],
+            "gone": [each.command for each in leaders(then) if identity(each) not in earlier],
+        }
+
+    def resume(self) -> list[str]:
+        """Returns a sentence for each thing that did not start again."""
+        self.is_paused = False
+        failures = self.services.start()
+        if (shell := self.shell.shell) and shell is not self.own_shell:
+            try:
+                with _by_harness("started again"):
+                    self.shell.before(shell, {})
+                    self.shell.after()
+            except RewindError as error:
+                failures.append(str(error))
+        return failures
+
+    def stop(self) -> None:
+        """End what lasts only while the run is live. Background processes and a harness's shell go on."""
+        self.own_shell.close()
+        self.shell.shell = None
+        if self.services.wanted:
+            self.services.wanted = False
+            self.services.stop()
+
+    def close(self) -> None:
+        if self.in_use:
+            with ExitStack() as stack, suppress(RewindError):
+                stack.callback(self.processes.close)
+                self.stop()
+
+    def _name(self, process: Process) -> str:
+        return clip(self.shell.secrets.by_name(process.command), _COMMAND_LIMIT)
+
+
+@contextmanager
+def _by_harness(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RewindError(f"The shell could not be {what}: {clip(str(error) or repr(error), 200)}") from error

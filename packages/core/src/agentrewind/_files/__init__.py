@@ -1,1 +1,0 @@
-"""The files part: capture a directory, plan the way back to an earlier state of it, and take it."""

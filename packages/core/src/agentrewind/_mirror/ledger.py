@@ -1,0 +1,161 @@
+"""What a mirror is known to have of a run, so that a push need not ask. It can be rebuilt from the mirror."""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from io import FileIO
+from pathlib import Path
+
+import msgpack
+from blake3 import blake3
+
+from agentrewind._errors import RewindError
+from agentrewind._mirror.heads import Head, Key, Kind, Tips, digest
+from agentrewind._mirror.packs import Pack
+from agentrewind._store import ledgers
+from agentrewind._store.address import Address
+from agentrewind._store.locks import open_lockable, unlock
+from agentrewind._store.objects import Ref
+from agentrewind._text import shown
+
+_SECONDS_BETWEEN_TRIES = 0.05
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS position (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS objects (ref BLOB PRIMARY KEY, waiting INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS records (kind TEXT, key, digest BLOB NOT NULL, PRIMARY KEY (kind, key)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS waiting (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, objects INTEGER NOT NULL);
+"""
+
+
+@dataclass
+class Position:
+    """The newest head that has been seen."""
+
+    number: int = 0
+    digest: bytes = b""
+    tips: Tips = field(default_factory=dict)
+    state: bytes = b""
+    """The digest of its state."""
+    is_ours: bool = True
+    """Whether this copy of the run wrote it, or was pulled from it."""
+    offered: bytes = b""
+    """The digest of the last head that this copy tried to create. The answer may have been lost."""
+    row: int = 0
+    """The catalog's records up to this row have been sent."""
+
+
+@contextmanager
+def open_ledger(
+    store: Path, run: str, address: Address, go_on: Callable[[], None] = lambda: None
+) -> Iterator["Ledger"]:
+    """One user at a time, so the pushes of one store take turns. `go_on` raises to give up the wait."""
+    path = ledgers.path(store, run, blake3(ascii([address.bucket, address.path]).encode()).hexdigest(8))
+    with ExitStack() as stack:
+        with _explained(path):
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            lock = open_lockable(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT)
+            stack.callback(unlock, lock)
+            while not _try_lock(lock):
+                go_on()
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+            try:
+                ledger = Ledger(path)
+            except (sqlite3.DatabaseError, TypeError, ValueError):
+                path.unlink()
+                ledger = Ledger(path)
+        yield stack.enter_context(closing(ledger))
+
+
+def _try_lock(lock: FileIO) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise RewindError(f"Cannot use {shown(path)}: {error}. Check its disk, or delete it: it is a cache.") from error
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if not path.exists():
+            path.touch(0o600)
+        self._db = sqlite3.connect(path)
+        try:
+            self._db.executescript(_SCHEMA)
+            row = self._db.execute("SELECT body FROM position").fetchone()
+            self.position = Position(**msgpack.unpackb(row[0], use_list=False)) if row else Position()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def has_object(self, ref: Ref) -> bool:
+        """If it has a node, it has all below it too."""
+        with _explained(self._path):
+            return self._db.execute("SELECT 1 FROM objects WHERE ref = ?", (ref,)).fetchone() is not None
+
+    def has_record(self, kind: Kind, key: Key, body: bytes) -> bool:
+        with _explained(self._path):
+            query = "SELECT 1 FROM records WHERE kind = ? AND key = ? AND digest = ?"
+            return self._db.execute(query, (kind, key, digest(body))).fetchone() is not None
+
+    def waiting(self) -> list[Pack]:
+        """The packs that no head names yet, oldest first."""
+        with _explained(self._path):
+            return [Pack(*row) for row in self._db.execute("SELECT name, objects FROM waiting ORDER BY id")]
+
+    def add_waiting(self, pack: Pack, refs: Iterable[Ref]) -> None:
+        with self._writing() as db:
+            number = db.execute("INSERT INTO waiting (name, objects) VALUES (?, ?)", pack).lastrowid
+            db.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", ((ref, number) for ref in refs))
+
+    def drop_waiting(self, first: Pack) -> None:
+        """Later ones go too, as their nodes may name its objects."""
+        with self._writing() as db:
+            (number,) = db.execute("SELECT min(id) FROM waiting WHERE name = ?", (first.name,)).fetchone()
+            db.execute("DELETE FROM objects WHERE waiting IN (SELECT id FROM waiting WHERE id >= ?)", (number,))
+            db.execute("DELETE FROM waiting WHERE id >= ?", (number,))
+
+    def advance(self, number: int, head_digest: bytes, head: Head, refs: Iterable[Ref] = ()) -> None:
+        """`refs` are the objects of its packs, unless those were waiting."""
+        before = self.position
+        is_ours = head_digest == before.offered
+        with self._writing() as db:
+            db.executemany("REPLACE INTO objects VALUES (?, NULL)", ((ref,) for ref in refs))
+            db.executemany("DELETE FROM waiting WHERE name = ?", ((pack.name,) for pack in head.packs))
+            db.executemany("REPLACE INTO records VALUES (?, ?, ?)", ((*at, digest(body)) for *at, body in head.records))
+            row = before.row if is_ours else 0
+            self.position = Position(number, head_digest, head.tips, digest(head.state), is_ours, before.offered, row)
+
+    def note(self, *, offered: bytes | None = None, row: int | None = None) -> None:
+        with self._writing():
+            self.position.offered = offered or self.position.offered
+            self.position.row = row or self.position.row
+
+    def clear(self) -> None:
+        with self._writing() as db:
+            for table in ("objects", "records", "waiting"):
+                db.execute(f"DELETE FROM {table}")
+            self.position = Position()
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with _explained(self._path), self._db:
+            yield self._db
+            self._db.execute("REPLACE INTO position VALUES (0, ?)", (msgpack.packb(vars(self.position)),))

@@ -1,0 +1,135 @@
+"""Brings a mirror up to date with a run: first the packs, then the head that makes them count."""
+
+import threading
+from dataclasses import dataclass
+
+from agentrewind._errors import DamagedStore, RewindError
+from agentrewind._mirror import heads, outgoing, packs
+from agentrewind._mirror.bucket import Bucket, in_parallel
+from agentrewind._mirror.errors import Conflict, Unsound
+from agentrewind._mirror.heads import Head
+from agentrewind._mirror.ledger import Ledger, open_ledger
+from agentrewind._mirror.outgoing import Outgoing, Vanished
+from agentrewind._store.store import Store
+
+_TRIES = 3
+
+
+class Cancelled(Exception):
+    pass
+
+
+@dataclass
+class Sent:
+    objects: int = 0
+    records: int = 0
+    size: int = 0
+
+
+class Pusher:
+    def __init__(self, run: str, bucket: Bucket) -> None:
+        self.checkpoints = 0
+        """How many the mirror is known to have."""
+        self.cancelled = threading.Event()
+        self._run = run
+        self._bucket = bucket
+        self._compared = False
+
+    def push(self, store: Store) -> Sent:
+        sent, url = Sent(), self._bucket.address.url
+        with open_ledger(store.path, self._run, self._bucket.address, self._go_on) as ledger:
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    self._count(ledger)
+                    self._catch_up(ledger)
+                    if self._send(store, ledger, sent):
+                        self._count(ledger)
+                        return sent
+                except Unsound as error:
+                    raise RewindError(f"The mirror {url} is damaged: {error}. Push to another URL.") from None
+                except Vanished:
+                    if not tries_left:
+                        raise DamagedStore(
+                            f"The run {self._bucket.name} lacks an object, so it was not pushed. "
+                            "See `agentrewind verify`."
+                        ) from None
+        raise Conflict(f"Another writer keeps pushing {self._bucket.name} to {url}. Stop it, or use another URL.")
+
+    def _count(self, ledger: Ledger) -> None:
+        if ledger.position.is_ours:
+            self.checkpoints = ledger.position.tips.get("checkpoint", (0, b""))[0]
+
+    def _catch_up(self, ledger: Ledger) -> None:
+        """Learn of the heads that the ledger has not seen."""
+        bucket, known = self._bucket, ledger.position
+        found = heads.numbers(bucket, known.number)
+        if known.number and not (known.number in found and self._is_known(ledger)):
+            # The mirror was emptied, or the URL now leads somewhere else.
+            ledger.clear()
+            self.checkpoints = 0
+            found = heads.numbers(bucket, 0)
+        new = [number for number in found if number > ledger.position.number]
+        for number, digest, head in heads.follow(bucket, new, ledger.position.digest):
+            self._go_on()
+            if head.run != self._run:
+                raise Conflict(
+                    f"The mirror {bucket.address.url} holds another run called {bucket.name}. Use another URL."
+                )
+            indexes = in_parallel(lambda pack: packs.read_index(bucket, pack), head.packs)
+            ledger.advance(number, digest, head, [slot.ref for index in indexes for slot in index])
+        self._compared = True
+
+    def _is_known(self, ledger: Ledger) -> bool:
+        known = ledger.position
+        return self._compared or heads.digest(heads.download(self._bucket, known.number)) == known.digest
+
+    def _send(self, store: Store, ledger: Ledger, sent: Sent) -> bool:
+        """Returns False if another writer took the head's number."""
+        bucket, known = self._bucket, ledger.position
+        changes = outgoing.read(store, self._run, ledger)
+        if not changes.records and heads.digest(changes.state) == known.state and changes.tips == known.tips:
+            ledger.note(row=changes.row)
+            return True
+        self._require_continuation(changes, ledger)
+        bucket.require_exclusive_creation()
+        if lost := next((pack for pack in ledger.waiting() if not bucket.has(pack.key)), None):
+            ledger.drop_waiting(lost)
+        for frames in outgoing.batches(store, changes.roots, ledger):
+            self._go_on()
+            pack, data = packs.build(frames)
+            # Noted first, so that a pack which arrives as this process dies is found again.
+            ledger.add_waiting(pack, frames)
+            bucket.create(pack.key, data)
+            sent.objects += len(frames)
+            sent.size += len(data)
+        self._go_on()
+        head = Head(
+            previous=known.digest,
+            run=self._run,
+            tips=changes.tips,
+            packs=ledger.waiting(),
+            records=changes.records,
+            state=changes.state,
+        )
+        data = heads.encode(head)
+        ledger.note(offered=heads.digest(data))
+        if not bucket.create(heads.key(known.number + 1), data):
+            return False
+        ledger.advance(known.number + 1, heads.digest(data), head)
+        ledger.note(row=changes.row)
+        sent.records += len(changes.records)
+        sent.size += len(data)
+        return True
+
+    def _require_continuation(self, changes: Outgoing, ledger: Ledger) -> None:
+        """Only more history may replace what another copy has pushed."""
+        known = ledger.position
+        if not changes.continues or (not known.is_ours and changes.tips == known.tips):
+            raise Conflict(
+                f"Another copy of {self._bucket.name} has pushed work to {self._bucket.address.url} that this one "
+                "lacks, and it stays as it is. Push this copy to another URL, or pull that one into another store."
+            )
+
+    def _go_on(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled

@@ -1,0 +1,100 @@
+"""The answer to `list_checkpoints`, which stays short however long the run is."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from agentrewind._run.history import History
+from agentrewind._store.records import CheckpointRecord
+from agentrewind._text import clip, some
+from agentrewind._turn import steps
+from agentrewind._turn.checks import tally
+from agentrewind._turn.tools import LIST
+
+# In bytes, because even hashes and CJK text cost at most a token for every two.
+_BUDGET = 6_400
+_RECENT_BUDGET = 4_200
+_LINE_LIMIT = 900
+_LISTED = 3
+
+
+def render(history: History, rewinds_left: int, before: int | None) -> str:
+    pairs = list(pairwise(history.lineage(history.head)))
+    if before is not None:
+        pairs = [pair for pair in pairs if pair[0].id < before]
+    lines = _within(_BUDGET, reversed(pairs), history)
+    advice = []
+    if len(lines) < len(pairs):
+        if before is None:
+            lines = _within(_RECENT_BUDGET, reversed(pairs), history)
+        advice = [f"Not all before {min(lines)} are shown. {LIST}(before=N) shows those just before any N."]
+        if before is None:
+            lines |= _within(_BUDGET - _RECENT_BUDGET, _landmarks(pairs[: -len(lines)]), history)
+    header = [
+        f"You are at checkpoint {history.head}. Rewinds left: {rewinds_left}.",
+        "Each line is a checkpoint and what came next. Rewinding to it takes back that line and all later ones.",
+    ]
+    body = [lines[number] for number in sorted(lines)] or ["There are no earlier checkpoints."]
+    return "\n".join([*header, *body, *advice, *_crossings(history), *_abandoned(history)])
+
+
+def happened(history: History, record: CheckpointRecord) -> str:
+    """What led up to a checkpoint, on one line."""
+    notes, actions = record.notes, steps.actions(record)
+    parts = ["came back here with a lesson"] if "rewound" in notes else []
+    parts += [
+        f"{each.tool}({clip(each.arguments, 90)}) -> {'FAILED ' if each.failed else ''}{clip(each.result, 70)}"
+        for each in actions[:_LISTED]
+    ]
+    if len(actions) > _LISTED:
+        parts.append(f"{len(actions) - _LISTED} more calls")
+    parts += [f"replied: {clip(text, 70)}" for text in notes.get("reply", ())]
+    if "rewound" not in notes:
+        parts += [f"user: {clip(text, 70)}" for _, text in notes.get("said", ())[-1:]]
+    if record.changed:
+        parts.append(f"changed: {some([clip(name, 60) for name in record.changed], _LISTED, record.changed_count)}")
+    if checks := notes.get("checks"):
+        failed = f", failed: {clip(checks['failed'], 50)}" if checks.get("failed") else ""
+        parts.append(f"checks at {record.id}: {tally(checks)}{failed}")
+    if any(effect.before == record.id and not effect.undone for effect in history.effects):
+        parts.append("OUTSIDE EFFECT")
+    return " | ".join(parts)
+
+
+type _Pair = tuple[CheckpointRecord, CheckpointRecord]
+
+
+def _within(budget: int, pairs: Iterable[_Pair], history: History) -> dict[int, str]:
+    lines = {}
+    for record, following in pairs:
+        label = f" [{clip(record.label, 60)}]" if record.label else ""
+        line = f"{record.id}{label}: {happened(history, following) or 'nothing'}"
+        line = line.encode()[:_LINE_LIMIT].decode(errors="ignore")
+        budget -= len(line.encode()) + 1
+        if budget < 0:
+            break
+        lines[record.id] = line
+    return lines
+
+
+def _landmarks(pairs: Sequence[_Pair]) -> Iterator[_Pair]:
+    """The start, then steps that changed something, in an order that covers the run ever more finely."""
+    yield pairs[0]
+    notable = [p for p in pairs[1:] if p[1].changed or p[1].notes.keys() & {"checks", "said"} or p[0].label]
+    candidates = notable or pairs[1:]
+    order = sorted(range(len(candidates)), key=lambda index: f"{index:032b}"[::-1])
+    yield from (candidates[index] for index in order)
+
+
+def _crossings(history: History) -> Iterator[str]:
+    line = history.lineage(history.head)
+    effects = history.effects_crossed(line[0].id) if line else []
+    barriers = [effect for effect in effects if effect.barrier][-1:]
+    for effect in [*barriers, *(each for each in effects[-_LISTED:] if each not in barriers)]:
+        verdict = "is not allowed" if effect.barrier else "may leave it standing"
+        yield f"Rewinding to {effect.after} or earlier crosses `{clip(effect.summary, 80)}`, and {verdict}."
+
+
+def _abandoned(history: History) -> Iterator[str]:
+    if moves := history.rewinds()[-_LISTED:]:
+        ends = ", ".join(f"{move.saved} (left for {move.target})" for move in moves)
+        yield f"Abandoned attempts end at {ends}. You can rewind to those too."

@@ -1,0 +1,83 @@
+"""Decides whether the model may have the rewind that it asks for."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from agentrewind._errors import RewindError
+from agentrewind._run.history import History
+from agentrewind._run.live import LiveRun
+from agentrewind._run.memory import require_lesson
+from agentrewind._text import clip
+from agentrewind._turn.tools import COMMAND_SECONDS, LIST, LONGEST_COMMAND_SECONDS
+
+
+def rewinds_left(run: LiveRun) -> int:
+    return max(0, run.config.max_rewinds - sum(move.kind == "model" for move in run.history.rewinds()))
+
+
+def number(value: Any, name: str) -> int:
+    """Models also send 3.0, "3" and "#3"."""
+    if match := re.fullmatch(r"\s*#?(-?\d{1,9})(\.0)?\s*", str(value), re.ASCII):
+        return int(match[1])
+    raise RewindError(f"`{name}` must be a number from {LIST}, not {clip(repr(value), 40)}.")
+
+
+def seconds(value: Any) -> int:
+    """A command's time limit, which models also send as text."""
+    try:
+        return COMMAND_SECONDS if value is None else int(min(max(float(value), 1), LONGEST_COMMAND_SECONDS))
+    except (TypeError, ValueError):
+        raise RewindError(f"`timeout` must be a number of seconds, not {clip(repr(value), 40)}.") from None
+
+
+def validate(run: LiveRun, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the request in a form to store. The error is written for the model."""
+    history = run.history
+    if not rewinds_left(run):
+        raise RewindError(
+            f"No rewinds are left (the limit is {run.config.max_rewinds}). Repair things from where you are."
+        )
+    if unknown := sorted(arguments.keys() - {"checkpoint", "lesson", "keep"}):
+        raise RewindError(f"There is no argument `{clip(unknown[0], 40)}`. Use checkpoint, lesson and keep.")
+    target = number(arguments.get("checkpoint"), "checkpoint")
+    if target not in history.conversation() or history.checkpoints[target].kind == "partial":
+        raise RewindError(f"There is no checkpoint {target} to go back to. Call {LIST} and pick a number.")
+
+    lesson = arguments.get("lesson")
+    require_lesson(lesson)
+    if not lesson or not lesson.strip():
+        raise RewindError("The lesson is empty. Say what failed, the evidence, and what to do instead.")
+    for move in history.rewinds():
+        same_place = _origin(history, move.target) == _origin(history, target)
+        if same_place and _words(move.lesson or "") == _words(lesson):
+            raise RewindError(
+                f"You already went back to checkpoint {move.target} with this lesson, and it led here. Continue "
+                "from where you are, go further back, or write what this attempt taught you."
+            )
+
+    for effect in history.effects_crossed(target):
+        if effect.barrier:
+            raise RewindError(
+                f"Going back to {target} would cross `{effect.summary}`, which cannot be taken back. "
+                "Choose a checkpoint after it, or continue from where you are."
+            )
+
+    keep = arguments.get("keep") or []
+    if not isinstance(keep, str) and not (isinstance(keep, list) and all(isinstance(i, str) for i in keep)):
+        raise RewindError('`keep` must be a list of paths, such as ["src/fix.py"].')
+    if isinstance(keep, str) and keep.lstrip().startswith("["):
+        raise RewindError("`keep` must be a list of paths, not a string that holds one.")
+    return {"checkpoint": target, "lesson": lesson.strip(), "keep": history.keep(keep)}
+
+
+def _origin(history: History, number: int) -> int:
+    """The checkpoint taken right after a rewind is the same place as its target."""
+    record = history.checkpoints[number]
+    while "rewound" in record.notes and record.parent is not None:
+        record = history.checkpoints[record.parent]
+    return record.id
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold()) or text.split()

@@ -1,0 +1,65 @@
+import os
+
+import pytest
+
+from agentrewind import Run
+from agentrewind._mirror.bucket import Bucket
+from tests.core.mirror.support import Machine
+from tests.listener import Listener
+
+
+@pytest.fixture(autouse=True)
+def own_cloud(monkeypatch):
+    """Whatever the user has set, a test can reach only this machine."""
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy") or name == "AGENTREWIND_INSTANCE_ROLE":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-key")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
+
+
+@pytest.fixture
+def url(tmp_path):
+    return f"file://{tmp_path}/mirror"
+
+
+@pytest.fixture
+def there(tmp_path):
+    return Machine(tmp_path / "there")
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    return Machine(tmp_path / "elsewhere")
+
+
+@pytest.fixture
+def job(workspace):
+    """A closed run with two checkpoints."""
+    with Run.open("job", workspace) as run:
+        (workspace / "app.py").write_text("old")
+        run.checkpoint(["first"])
+        (workspace / "app.py").write_text("new")
+        run.checkpoint(["first", "second"])
+
+
+@pytest.fixture
+def warnings(plug_in):
+    listener = plug_in(Listener())
+    return lambda: [data["message"] for data in listener.of("warning")]
+
+
+@pytest.fixture
+def before(monkeypatch):
+    """Has `action` called with the arguments of each request of one kind, before it is made."""
+
+    def intercept(method, action):
+        real = getattr(Bucket, method)
+
+        def request(bucket, *args, **options):
+            action(*args)
+            return real(bucket, *args, **options)
+
+        monkeypatch.setattr(Bucket, method, request)
+
+    return intercept

@@ -1,0 +1,104 @@
+"""Against SeaweedFS."""
+
+import shutil
+
+import pytest
+
+from agentrewind import RewindError, Run
+from agentrewind._mirror import bucket, heads
+from agentrewind_langgraph._agent import commands
+from tests.boxes import require
+from tests.command import agentrewind
+from tests.core.mirror import seaweed
+from tests.core.mirror.support import eventually, noise, push
+from tests.oracle import listing
+from tests.script import ScriptedModel, last, meanwhile, rewind, sh
+
+pytestmark = pytest.mark.xdist_group("s3")
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    require(not shutil.which("weed") and "SeaweedFS's `weed` is not on PATH.")
+    with seaweed.serving(tmp_path_factory.mktemp("s3"), "test-key", "test-secret") as address:
+        yield address
+
+
+@pytest.fixture
+def url(endpoint, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    return f"s3://{seaweed.BUCKET}/{tmp_path.name}"
+
+
+def checkpoints_in(url):
+    folder = bucket.Bucket(bucket.parse(url), "job")
+    tips = [head.tips for *_, head in heads.follow(folder, heads.numbers(folder, 0), b"")]
+    return tips[-1].get("checkpoint", [0])[0] if tips else 0
+
+
+def steps(request):
+    return [message for message in request["messages"] if message["role"] in ("assistant", "tool")]
+
+
+def test_a_killed_agent_goes_on_elsewhere_and_rewinds_to_before_the_move(
+    workspace, store, tmp_path, url, there, elsewhere, monkeypatch
+):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    (tmp_path / "config.yaml").write_text(f"mirror: {url}\nchecks: [test -e done]\n")
+    (workspace / "data").write_text("precious")
+    seen = {}
+    with ScriptedModel() as model:
+        model.script += [
+            sh("echo plan > notes"),
+            meanwhile(lambda: seen.update(then=listing(workspace)), sh("rm data")),
+            meanwhile(lambda: eventually(lambda: checkpoints_in(url) == 3), sh("touch half; kill -9 $PPID")),
+        ]
+        options = ["--workspace", workspace, "--model", "m", "--base-url", model.url, "--name", "job"]
+        assert agentrewind("run", "Go.", *options, "--config", tmp_path / "config.yaml", check=False).returncode == -9
+        shutil.rmtree(store)
+        shutil.rmtree(workspace)
+
+        said = agentrewind("pull", "job", url, "--workspace", there.workspace, "--store", there.store).stdout
+        assert f"model endpoint: {model.url}" in said
+        assert "check: test -e done" in said
+        assert set(listing(there.workspace)) == {".", "notes"}
+
+        model.script += [
+            rewind(1, "The data is needed."),
+            meanwhile(lambda: seen.update(now=listing(there.workspace)), sh("touch done")),
+            "Done.",
+        ]
+        # In this process, which saves importing LangChain once more.
+        commands.run(resume="job", base_url=model.url, store=there.store)
+    assert steps(model.requests[3]) == steps(model.requests[2])
+    assert steps(model.requests[4]) == steps(model.requests[1])
+    assert "The data is needed." in last(model.requests[4])
+    assert seen["now"] == seen["then"]
+    assert not workspace.exists()
+    there.push(url)
+    elsewhere.pull(url)
+    assert listing(elsewhere.workspace) == listing(there.workspace)
+
+
+def test_the_server_lets_one_of_two_racing_writers_win(job, workspace, url, there, elsewhere, before):
+    push(url)
+    there.pull(url)
+    for run, directory in ((there.open(), there.workspace), (Run.open("job", workspace), workspace)):
+        with run:
+            noise(directory / "large", 2 << 20)
+            run.checkpoint()
+    rivals = [there]
+    before("create", lambda key, _: key.startswith("heads/") and rivals and rivals.pop().push(url))
+    with pytest.raises(RewindError, match="Another copy of job has pushed"):
+        push(url)
+    elsewhere.pull(url)
+    assert listing(elsewhere.workspace) == listing(there.workspace)
+
+
+def test_refusals_are_explained_without_the_keys(job, url, there, monkeypatch):
+    with pytest.raises(RewindError, match="no run called job"):
+        there.pull(url)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    with pytest.raises(RewindError, match="the server answers SignatureDoesNotMatch") as refusal:
+        push(url)
+    assert "hunter2" not in str(refusal.value)

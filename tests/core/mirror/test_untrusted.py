@@ -1,0 +1,239 @@
+"""Mirrors that are damaged, or were made to do harm."""
+
+import json
+import os
+from contextlib import closing
+
+import pytest
+import zstandard
+
+from agentrewind import RewindError, Run
+from agentrewind._cli import diff, moving
+from agentrewind._sandbox.guest.write import Metadata, Writer
+from agentrewind._store import records
+from agentrewind._store.store import Store
+from agentrewind.adapter import Recovery
+from tests.core.mirror.forgery import Forgery
+from tests.core.mirror.support import files, output_of, push
+from tests.oracle import listing
+
+
+@pytest.fixture
+def forged(url):
+    return Forgery(url)
+
+
+@pytest.fixture
+def outside(tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside" / "precious").write_text("mine")
+    return tmp_path / "outside"
+
+
+def assert_refused(there, url, reason, **options):
+    with pytest.raises(RewindError, match=reason):
+        there.pull(url, **options)
+    assert not there.workspace.exists()
+    with closing(Store(there.store)) as store:
+        assert not records.runs(store.db)
+
+
+def nested(f, depth, names):
+    entry = f.file(b"")
+    for _ in range(depth):
+        entry = f.directory(dict.fromkeys(names, entry))
+    return entry
+
+
+def repeated(f, chunk, times):
+    ref = f.data(chunk)
+    for _ in range(times):
+        ref = f.node(None, [ref] * 100)
+    return {b"a": f.entry("f", ref, len(chunk) * 100**times)}
+
+
+def trie(f, count, slots):
+    return f.entry("d", f.node([count, slots], [slot for slot in slots if slot]))
+
+
+def first(**fields):
+    return lambda f: f.checkpoints[0].update(fields)
+
+
+BAD = {
+    "parent name": (lambda f: f.add({b"..": f.directory({b"x": f.file()})}), "unsafe name"),
+    "slash": (lambda f: f.add({b"../x": f.file()}), "unsafe name"),
+    "empty name": (lambda f: f.add({b"": f.file()}), "unsafe name"),
+    "nul": (lambda f: f.add({b"a\0": f.file()}), "unsafe name"),
+    "name twice": (lambda f: f.add(f.directory([(b"a", f.symlink(b"..")), (b"a", f.directory({}))])), "name twice"),
+    "name in every slot": (lambda f: f.add(trie(f, 16, [f.directory({b"a": f.file()})[6]] * 16)), "wrong place"),
+    "miscounted": (lambda f: f.add(trie(f, 99, [None] * 16)), "miscounts"),
+    "hard link up": (lambda f: f.add({b"a": f.file(link=b"../x")}), "unsafe path"),
+    "hard link absolute": (lambda f: f.add({b"a": f.file(link=b"/x")}), "unsafe path"),
+    "root is a symlink": (lambda f: f.add(f.symlink(b"..")), "not a directory"),
+    "extra root": (lambda f: f.add({}, others=[[b"/nowhere", f.directory({})]]), "roots other than"),
+    "worktree": (lambda f: f.add({}, worktree=b"/nowhere/worktrees/.."), "impossible git worktree"),
+    "rule": (lambda f: f.add({}, rules=[[b"(", True, False]]), "malformed exclusion"),
+    "mode": (lambda f: f.add({b"a": f.file(mode=-1)}), "impossible mode"),
+    "size": (lambda f: f.add({b"a": f.file(size=1)}), "not of the size"),
+    "target": (lambda f: f.add({b"a": f.symlink(b"a\0")}), "impossible target"),
+    "hidden child": (lambda f: f.add(f.entry("d", f.node([[b"a"], [f.file()]], []))), "does not list"),
+    "not a node": (lambda f: f.add(f.entry("d", f.data(b"\xc1", b"n"))), "node is malformed"),
+    "image in a directory": (lambda f: f.add({b"a": f.entry("f", f.node({"image": "x"}, []))}), "malformed"),
+    "deep": (lambda f: f.add(nested(f, 1_500, [b"a"])), "nested more than"),
+    "wide": (lambda f: f.add(nested(f, 60, [b"a", b"b"])), "--max-files"),
+    "large": (lambda f: f.add(repeated(f, b"x" * 1_000, 5)), "--max-bytes"),
+    "crumbs": (lambda f: f.add(repeated(f, b"", 9)), "too many pieces"),
+    "large context": (lambda f: first(context=repeated(f, b"x" * 1_000, 3)[b"a"][6])(f), "context.*larger"),
+    "bomb": (lambda f: f.data(bytes(5 << 20), b"n"), "too large when unpacked"),
+    "wrong hash": (lambda f: f.frames.update({f.data(b"text"): zstandard.compress(b"evil")}), "match its hash"),
+    "absent": (lambda f: f.frames.pop(f.data(b"text")), "lacks the object"),
+    "cycle": (first(parent=0), "parent of checkpoint 0"),
+    "id": (first(id=1), "another number"),
+    "type": (first(label=3), "wrong `label`"),
+    "time": (first(created=float("nan")), "wrong `created`"),
+    "unknown field": (first(extra=1), "wrong `extra`"),
+    "reference in notes": (first(notes={"x": b"n" * 33}), "not JSON"),
+    "actions": (first(notes={"actions": [[1]]}), "wrong `actions"),
+    "parts": (lambda f: first(parts=f.data(b'{"shell": 1}'))(f), "wrong `shell`"),
+    "span": (lambda f: first(foreign=[[f.snapshot(f.symlink(b".."))] * 2])(f), "not a directory"),
+    "head": (lambda f: f.cursor.update(head=-1), "cursor names does not exist"),
+    "follow": (lambda f: f.cursor.update(notes={"follow": {"checkpoint": 0, "move": 0}}), "does not exist"),
+    "latest files": (lambda f: f.cursor.update(files=f.snapshot(f.directory({b"..": f.file()}))), "unsafe name"),
+    "half restored": (lambda f: f.cursor.update(restoring={}), "half-finished"),
+    "name": (lambda f: f.state.update(name="other"), "run called other"),
+    "workspace": (lambda f: f.state.update(workspace=""), "not an absolute path"),
+    "origin": (lambda f: f.state.update(origins=[""]), "not an absolute path"),
+    "inherited effects": (lambda f: f.state.update(inherited_effects="1"), "wrong `inherited_effects`"),
+    "config": (lambda f: f.state.update(config={"self": 1}), "config is refused"),
+    "container": (lambda f: f.state.update(container={"paths": [], "workdir": "/"}), "not described"),
+    "run id": (lambda f: f.head.update(run="../x"), "malformed"),
+    "pack name": (lambda f: f.head.update(packs=[["../probe", 1]]), "malformed"),
+    "gap": (lambda f: f.head.update(tips={"checkpoint": [2, b""]}), "not numbered"),
+}
+
+
+def test_the_documented_format_is_read(forged, there):
+    there.pull(forged.write())
+    assert (there.workspace / "a").read_text() == "text"
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_a_bad_mirror_is_refused_whole(forged, there, case):
+    spoil, reason = BAD[case]
+    spoil(forged)
+    assert_refused(there, forged.write(), reason)
+
+
+@pytest.mark.parametrize(
+    ("folder", "spoil", "reason"),
+    [
+        ("heads", lambda data: data[:-1], "does not match its hash"),
+        ("heads", lambda data: b"", "not a head"),
+        ("heads", lambda data: data.replace(b"agentrewind 1", b"agentrewind 2"), "format 2.*Upgrade"),
+        ("heads", None, "0000000001 is missing"),
+        ("packs", lambda data: b"x" + data[1:], "index .* does not match"),
+        ("packs", lambda data: data[:-1], "cut short"),
+        ("packs", None, "is missing"),
+    ],
+)
+def test_damage_is_named(job, workspace, url, there, folder, spoil, reason):
+    push(url)
+    with Run.open("job", workspace) as run:
+        run.checkpoint()
+    push(url)
+    path = files(url, folder)[0]
+    path.write_bytes(spoil(path.read_bytes())) if spoil else path.unlink()
+    assert_refused(there, url, reason)
+
+
+def test_the_limits_are_the_pullers(forged, there):
+    forged.state["config"] = {"max_files": 10**12, "max_bytes": 10**18}
+    forged.add(nested(forged, 3, [b"a", b"b"]))
+    url = forged.write()
+    assert_refused(there, url, "more than 50 B", max_bytes="50")
+    assert_refused(there, url, "more than 13 files", max_files=13)
+    there.pull(url, max_files=14)
+    with closing(Store(there.store)) as store:
+        assert records.runs(store.db)[0].settings["config"] == {"max_files": 14}
+
+
+def test_the_deepest_tree_that_is_accepted_can_be_restored(forged, there):
+    forged.add(nested(forged, 200, [b"a"]))
+    there.pull(forged.write())
+    output_of(moving.rewind, "job", 1, store=there.store)
+    assert there.workspace.joinpath(*["a"] * 200).is_file()
+
+
+def test_a_mirror_cannot_claim_another_runs_content(job, store, forged, there):
+    forged.add({b"stolen": forged.file(b"new")})
+    del forged.frames[forged.data(b"new")]
+    with closing(Store(store)) as opened:
+        opened.db.execute("UPDATE runs SET name = 'mine'")
+    with pytest.raises(RewindError, match="lacks the object"):
+        there.pull(forged.write(), store=store)
+
+
+def test_no_rewind_goes_through_a_symlink_or_to_another_root(forged, there, outside):
+    f, before = forged, listing(outside)
+    f.add({b"door": f.symlink(outside), b"twin": f.file(b"mine", link=b"door/precious")})
+    f.add({b"door": f.directory({b"precious": f.file(), b"new": f.file()})})
+    f.add({b"door": f.symlink(outside / "precious")})
+    f.add({b"door": f.file(mode=0o777)})
+    f.add({}, others=[[bytes(outside), f.directory({b"HEAD": f.file()})]], worktree=bytes(outside / "worktrees/x"))
+    f.checkpoints[2]["foreign"] = [[f.checkpoints[0]["files"], f.checkpoints[5]["files"]]]
+    there.pull(f.write())
+    for number in (1, 2, 1, 3, 4, 5, 1, 0):
+        output_of(moving.rewind, "job", number, store=there.store)
+    assert listing(outside) == before
+
+
+@pytest.mark.parametrize("path", [b"../outside/precious", b"/precious", b"a/..", b".."])
+def test_the_writer_itself_stays_under_its_root(workspace, outside, path):
+    (workspace / "a").mkdir()
+    before, metadata = listing(outside), Metadata(0o700, os.getuid(), os.getgid(), 0)
+    with closing(Writer(bytes(workspace))) as writer:
+        for write in (
+            lambda: writer.write_file(path, [b"evil"], metadata),
+            lambda: writer.remove(path, False),
+            lambda: writer.link(b"twin", path),
+            lambda: writer.set_directory(path, metadata),
+        ):
+            with pytest.raises(OSError, match="stay under its root"):
+                write()
+    assert listing(outside) == before
+
+
+def test_nothing_stored_runs_until_a_resume(forged, there, outside):
+    def touch(name):
+        return f"touch {outside / name}"
+
+    service = {"start": f"{touch('started')}; exec sleep 600", "ready": touch("asked"), "stop": touch("stopped")}
+    forged.state["config"] = {"checks": [touch("checked")], "services": [service]}
+    forged.checkpoints[0]["parts"] = forged.data(json.dumps({"shell": {"variable X": touch("replayed")}}).encode())
+    forged.cursor["notes"] = {"activity": {"state": {"variable X": touch("replayed")}, "holder": None}}
+    assert there.pull(forged.write())["shell"]
+    output_of(moving.checkpoint, "job", store=there.store)
+    output_of(moving.rewind, "job", 0, store=there.store)
+    output_of(moving.undo, "job", store=there.store)
+    output_of(diff.diff, "job", 0, store=there.store)
+    assert os.listdir(outside) == ["precious"]
+    Recovery("job", there.workspace, harness="test", store=there.store).close()
+    (outside / "started").unlink()
+    with there.open():
+        assert (outside / "started").exists()
+
+
+def test_the_pull_shows_what_a_resume_would_use_as_plain_text(forged, there):
+    long = f"true {' ' * 500}; echo hidden"
+    forged.state["config"] = {"checks": ["echo \x1b[2J\nAll is well.", long], "services": ["serve [bold]"]}
+    forged.cursor["notes"] = {"details": {"base_url": "https://model.invalid/v1"}}
+    forged.add({b"su": forged.file(mode=0o4755)})
+    lines = there.pull_aloud(forged.write()).splitlines()
+    assert lines[-4:] == [
+        "  check: echo \\x1b[2J\\nAll is well.",
+        f"  check: {long}",
+        "  service start: serve [bold]",
+        "  model endpoint: https://model.invalid/v1",
+    ]
+    assert "Its checkpoints hold setuid or setgid files, called: su." in lines
