@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agentrewind._environment.files.tree import Change, is_directory
+from agentrewind._environment.files.tree import PathChange, is_directory
 from agentrewind._run.history import History
 from agentrewind._sandbox import lock
 from agentrewind._store.store import Store, locate
@@ -58,12 +58,12 @@ def local_time(timestamp: float) -> str:
     return f"{datetime.fromtimestamp(timestamp):%Y-%m-%d %H:%M:%S}"
 
 
-def describe_change(change: Change) -> dict[str, str]:
+def describe_change(change: PathChange) -> dict[str, str]:
     status = "added" if change.old is None else "deleted" if change.new is None else "modified"
     slash = "/" if is_directory(change.new or change.old) else ""
     return {"status": status, "path": shown(change.path) + slash}
 
 
-def say_changes(changes: Sequence[Change]) -> None:
+def say_changes(changes: Sequence[PathChange]) -> None:
     for change in map(describe_change, changes):
         say(f"{change['status']:9}{change['path']}")

@@ -20,7 +20,7 @@ from agentrewind._cli.common import (
 from agentrewind._environment.files import changes, git, text
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.snapshot import Snapshot
-from agentrewind._environment.files.tree import Change, Trees
+from agentrewind._environment.files.tree import PathChange, Trees
 from agentrewind._run.environment import readers_files
 from agentrewind._run.history import History
 from agentrewind._store.objects import Objects
@@ -59,7 +59,7 @@ def diff(
         say(*lines)
 
 
-def _with_contents(history: History, found: list[Change]) -> list[Change]:
+def _with_contents(history: History, found: list[PathChange]) -> list[PathChange]:
     if "image" not in (container := history.run.settings.get("container", {})):
         return found
     from agentrewind._sandbox.docker import engine
@@ -69,7 +69,7 @@ def _with_contents(history: History, found: list[Change]) -> list[Change]:
         return ImageFiles(history.store, history.run.id, Image(client, container["image"])).fetched(found)
 
 
-def _patch(objects: Objects, change: Change) -> Iterator[str]:
+def _patch(objects: Objects, change: PathChange) -> Iterator[str]:
     path, old, new = shown(change.path), change.old, change.new
     yield "{status} {path}".format(**describe_change(change))
     if old and new and old.mode != new.mode:

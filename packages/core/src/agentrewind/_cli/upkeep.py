@@ -9,7 +9,7 @@ import typer
 
 from agentrewind._cli.common import JsonOption, StoreOption, live_runs, open_store, say, say_json
 from agentrewind._environment.files.snapshot import Snapshot
-from agentrewind._environment.files.tree import Change, Trees, is_directory
+from agentrewind._environment.files.tree import PathChange, Trees, is_directory
 from agentrewind._errors import DamagedStore, RewindError
 from agentrewind._run.history import History, find_run
 from agentrewind._store import gc as collector
@@ -52,7 +52,7 @@ def verify(names: RunNames = None, store: StoreOption = None, as_json: JsonOptio
 def _damaged_paths(history: History, numbers: list[int], damaged: set[Ref]) -> list[str]:
     trees, paths, visited = Trees(history.store.objects), set[bytes](), set[tuple[bytes, Ref]]()
 
-    def skip(change: Change) -> bool:
+    def skip(change: PathChange) -> bool:
         if change.new is None or change.new.ref not in damaged or (change.path, change.new.ref) in visited:
             return True
         visited.add((change.path, change.new.ref))

@@ -61,7 +61,7 @@ def lock_workspace(sandbox: Sandbox, name: str, store: Path) -> WorkspaceLock:
     except Busy as busy:
         holder = busy.holder
         raise WorkspaceBusy(
-            f"The run {holder.run} (process {holder.pid}) is live in {shown(holder.places[0])}, and two runs "
+            f"The run {holder.run} (process {holder.pid}) is live in {shown(holder.paths[0])}, and two runs "
             "in one directory would rewind each other's work. Wait for it, or use a copy or a git worktree."
         ) from None
     except OSError as error:

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from agentrewind._environment.files.own_git import OwnGit
-from agentrewind._environment.files.root import Place, Root, ScanSettings
+from agentrewind._environment.files.root import Resources, Root, ScanSettings
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.tree import Entry, Trees
 from agentrewind._environment.processes.shell_state import quoted
@@ -80,7 +80,7 @@ class Rebasing:
         if not os.path.isfile(location + b"/HEAD"):
             return None
         with closing(reach(os.fsdecode(location))) as sandbox:
-            place = Place(self._store, self._trees, sandbox, None, lambda *_: None)
-            with closing(Root(place, sandbox.root, [literal("worktrees")], _WHOLE)) as root:
+            resources = Resources(self._store, self._trees, sandbox, None, lambda *_: None)
+            with closing(Root(resources, sandbox.root, [literal("worktrees")], _WHOLE)) as root:
                 tree = root.capture(full=True, only=None)
         return self._trees.apply(tree, {b"worktrees": None})

@@ -10,7 +10,7 @@ from typing import Any
 from agentrewind._environment.files import changes
 from agentrewind._environment.files.files import Files
 from agentrewind._environment.files.goal import Goal
-from agentrewind._environment.files.tree import Change
+from agentrewind._environment.files.tree import PathChange
 from agentrewind._errors import DamagedStore, HalfRestored, RewindError
 from agentrewind._hooks import Effect
 from agentrewind._plugins import emit, manager
@@ -48,7 +48,7 @@ class Request:
 
 @dataclass
 class Preview:
-    changes: list[Change]
+    changes: list[PathChange]
     facts: dict[str, Any]
 
 

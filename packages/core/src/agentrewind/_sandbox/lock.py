@@ -17,7 +17,7 @@ from weakref import WeakSet
 
 
 class Holder(NamedTuple):
-    places: list[str]
+    paths: list[str]
     """The workspace, then any directories of this machine that it has mounted."""
     run: str
     store: str
@@ -47,10 +47,10 @@ os.register_at_fork(after_in_child=_drop_inherited)
 
 
 class WorkspaceLock:
-    def __init__(self, places: list[str], run: str, store: str) -> None:
+    def __init__(self, paths: list[str], run: str, store: str) -> None:
         with _registry() as registry:
             for holder in _live(registry):
-                if any(_nested(ours, theirs) for ours in places for theirs in holder.places):
+                if any(_nested(ours, theirs) for ours in paths for theirs in holder.paths):
                     raise Busy(holder)
             self._path = registry / uuid.uuid4().hex
             self._file = FileIO(self._path, "x")
@@ -58,7 +58,7 @@ class WorkspaceLock:
                 _held.add(self._file)
                 # Written in full before it is locked, as others read whatever is locked.
                 with open(self._file.fileno(), "w", closefd=False) as text:
-                    json.dump([places, run, store, os.getpid()], text)
+                    json.dump([paths, run, store, os.getpid()], text)
                 fcntl.flock(self._file, fcntl.LOCK_EX)
             except BaseException:
                 self.release()

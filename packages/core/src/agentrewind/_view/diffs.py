@@ -4,7 +4,7 @@ from heapq import nsmallest
 from typing import Any
 
 from agentrewind._environment.files import changes, git, text
-from agentrewind._environment.files.tree import DIRECTORY, SYMLINK, Change, Entry, is_directory
+from agentrewind._environment.files.tree import DIRECTORY, SYMLINK, Entry, PathChange, is_directory
 from agentrewind._errors import DamagedStore
 from agentrewind._run.history import History
 from agentrewind._store.records import CheckpointRecord
@@ -47,7 +47,7 @@ class Diffs:
             room, self._spare = room - cost, self._spare - cost
         return {"listed": listed, "count": len(found)}
 
-    def _changes(self, old: int, new: int) -> list[Change]:
+    def _changes(self, old: int, new: int) -> list[PathChange]:
         """A git directory counts once."""
         trees, roots = self._files.trees, (self._files.root(old), self._files.root(new))
         found = {}
@@ -55,7 +55,7 @@ class Diffs:
             if not (directory := git.directory_of(change.path)):
                 found[change.path] = change
             elif directory not in found:
-                found[directory] = Change(directory, *(trees.lookup(root, directory) for root in roots))
+                found[directory] = PathChange(directory, *(trees.lookup(root, directory) for root in roots))
         return list(found.values())
 
     def _label(self, path: bytes) -> str:
@@ -67,7 +67,7 @@ class Diffs:
         label = self._label(path)
         return label.startswith("/"), label.count("/"), label
 
-    def _described(self, change: Change, room: int) -> dict[str, Any]:
+    def _described(self, change: PathChange, room: int) -> dict[str, Any]:
         path, old, new = change
         described: dict[str, Any] = {
             "path": self._secrets.mask(self._label(path) + "/" * is_directory(new or old)),
@@ -83,7 +83,7 @@ class Diffs:
         described["notes"] += [summary] if summary else []
         return described
 
-    def _add_patch(self, described: dict[str, Any], change: Change, room: int) -> str | None:
+    def _add_patch(self, described: dict[str, Any], change: PathChange, room: int) -> str | None:
         """Returns what is left out, if anything."""
         path, old, new = change
         if git.directory_of(path):
@@ -129,5 +129,5 @@ def _attributes(old: Entry | None, new: Entry | None) -> list[str]:
     return notes
 
 
-def _sizes(change: Change) -> str:
+def _sizes(change: PathChange) -> str:
     return " → ".join(size(entry.size) for entry in (change.old, change.new) if entry) + "."

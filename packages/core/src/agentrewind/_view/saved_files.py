@@ -5,7 +5,7 @@ from functools import cache
 
 from agentrewind._environment.files import text
 from agentrewind._environment.files.snapshot import Snapshot
-from agentrewind._environment.files.tree import FILE, Change, Entry, Trees, is_directory
+from agentrewind._environment.files.tree import FILE, Entry, PathChange, Trees, is_directory
 from agentrewind._errors import DamagedStore
 from agentrewind._run.history import History
 from agentrewind._store import records
@@ -56,7 +56,7 @@ class SavedFiles:
         except DamagedStore:
             self._whole = False
 
-    def _is_unreadable(self, change: Change) -> bool:
+    def _is_unreadable(self, change: PathChange) -> bool:
         """One damaged directory must not end the search of the others."""
         damaged = any(each and is_directory(each) and not self._objects.is_whole(each.ref) for each in change[1:])
         self._whole &= not damaged

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from agentrewind._environment.files import git
-from agentrewind._environment.files.tree import Change, Entry, Trees, is_directory, is_uncaptured, is_within
+from agentrewind._environment.files.tree import Entry, PathChange, Trees, is_directory, is_uncaptured, is_within
 
 
-def differs(change: Change) -> bool:
+def differs(change: PathChange) -> bool:
     """Whether more changed than a timestamp, a hard link, or the entries of a directory."""
     return _essence(change.old) != _essence(change.new)
 
@@ -17,7 +17,7 @@ def _essence(entry: Entry | None) -> tuple[object, ...] | None:
     return entry.kind, entry.mode, entry.uid, entry.gid, None if is_directory(entry) else entry.ref
 
 
-def captured(changes: Iterable[Change]) -> Iterator[Change]:
+def captured(changes: Iterable[PathChange]) -> Iterator[PathChange]:
     """Nothing is known of a path that either side left out, or of what follows below it in a diff."""
     unknown = None
     for change in changes:
@@ -29,7 +29,7 @@ def captured(changes: Iterable[Change]) -> Iterator[Change]:
             yield change
 
 
-def visible(trees: Trees, changes: Iterable[Change]) -> Iterator[Change]:
+def visible(trees: Trees, changes: Iterable[PathChange]) -> Iterator[PathChange]:
     """A directory that came or went is told by its contents, unless it has none."""
     for change in filter(differs, captured(changes)):
         only = None if change.old and change.new else change.old or change.new

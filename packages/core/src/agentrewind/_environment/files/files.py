@@ -10,9 +10,9 @@ from agentrewind._environment.files.goal import Goal, GoalBuilder
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.plan import Plan, make_plan, require_access, require_space
 from agentrewind._environment.files.restore import Restore
-from agentrewind._environment.files.root import Place, Root, ScanSettings
+from agentrewind._environment.files.root import Resources, Root, ScanSettings
 from agentrewind._environment.files.snapshot import WORKSPACE, Snapshot
-from agentrewind._environment.files.tree import FILE, Change, Entry, Trees, is_directory, is_uncaptured
+from agentrewind._environment.files.tree import FILE, Entry, PathChange, Trees, is_directory, is_uncaptured
 from agentrewind._errors import DamagedStore
 from agentrewind._sandbox.guest.rules import Rule, Rules
 from agentrewind._sandbox.guest.write import Writer, is_hole
@@ -36,7 +36,7 @@ class Files:
         self._sandbox = sandbox
         self._workspace = sandbox.root
         self._image = ImageFiles(store, run, sandbox.image) if sandbox.image else None
-        self._place = Place(store, self.trees, sandbox, self._image, progress)
+        self._resources = Resources(store, self.trees, sandbox, self._image, progress)
         self._settings = settings
         self._roots: dict[bytes, Root] = {}
         self._worktree: bytes | None = None
@@ -129,12 +129,12 @@ class Files:
                 require_access(self.trees, plan, writer)
                 require_space(plan, self._require_contents(plan), writer)
 
-    def contents(self, changes: Sequence[Change]) -> list[Change]:
+    def contents(self, changes: Sequence[PathChange]) -> list[PathChange]:
         """The same changes, with every file's content in the store."""
         return self._image.fetched(changes) if self._image else list(changes)
 
     def restores(self, plans: Iterable[Plan]) -> list[Restore]:
-        return [Restore(self._place, plan) for plan in plans]
+        return [Restore(self._resources, plan) for plan in plans]
 
     def _capture(self, full: bool, worktree: bytes | None, after: Sequence[Plan]) -> Ref:
         touched = {plan.location: plan.touched() for plan in after}
@@ -145,7 +145,7 @@ class Files:
                 # The workspace has become another worktree of the same repository.
                 self._roots.pop(key).close()
             if key not in self._roots:
-                self._roots[key] = Root(self._place, location, rules, self._settings.scan)
+                self._roots[key] = Root(self._resources, location, rules, self._settings.scan)
                 if not self._store.objects.overwrite:
                     self._roots[key].load_stats()
             return self._roots[key].capture(full=full, only=touched.get(location))

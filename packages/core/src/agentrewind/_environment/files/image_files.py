@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stat import S_ISREG
 from typing import IO, TYPE_CHECKING
 
-from agentrewind._environment.files.tree import FILE, Change, Entry
+from agentrewind._environment.files.tree import FILE, Entry, PathChange
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.scan import CTIME, DEVICE, MODE, Stat
 from agentrewind._store import blobs, records
@@ -62,7 +62,7 @@ class ImageFiles:
         """Where the store has the content, once it has been `fetched`."""
         return self._known[path] if entry.ref == self.ref else entry.ref
 
-    def fetched(self, changes: Sequence[Change]) -> list[Change]:
+    def fetched(self, changes: Sequence[PathChange]) -> list[PathChange]:
         sizes = {path: each.size for path, *sides in changes for each in sides if each and each.ref == self.ref}
         # Where the store is damaged, fetching again mends it.
         doubts = self._store.objects.doubts
@@ -74,7 +74,7 @@ class ImageFiles:
         def resolved(path: bytes, entry: Entry | None) -> Entry | None:
             return entry and entry._replace(ref=self.stored(path, entry))
 
-        return [Change(path, resolved(path, old), resolved(path, new)) for path, old, new in changes]
+        return [PathChange(path, resolved(path, old), resolved(path, new)) for path, old, new in changes]
 
     @property
     def _known(self) -> dict[bytes, Ref]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from agentrewind._environment.files.tree import (
     DIRECTORY,
-    Change,
     Entry,
+    PathChange,
     Trees,
     ancestors,
     is_directory,
@@ -32,7 +32,7 @@ class Plan:
     goal: Entry | None
     fresh: bool
     """Stamp what is restored with the present time."""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[PathChange] = field(default_factory=list)
     """Sorted by path, so a directory comes before its contents."""
     links: dict[bytes, bytes] = field(default_factory=dict)
     """Paths to make as hard links, each to a path that is in place by then."""
@@ -52,12 +52,12 @@ def make_plan(trees: Trees, plan: Plan, rules: Iterable[Rules]) -> Plan:
     """Fill in `plan`. A path is touched only if it is covered on both sides."""
     rules = [each for each in rules if each]
     staying: dict[bytes, bytes] = {}
-    displacing: list[Change] = []
+    displacing: list[PathChange] = []
 
     def is_excluded(path: bytes, entry: Entry) -> bool:
         return entry.kind == EXCLUDED or (bool(path) and any(r.match(path, is_directory(entry)) for r in rules))
 
-    def leave(change: Change) -> bool:
+    def leave(change: PathChange) -> bool:
         path, old, new = change
         entries = [entry for entry in (old, new) if entry]
         excluded = [is_excluded(path, entry) for entry in entries]
@@ -67,7 +67,7 @@ def make_plan(trees: Trees, plan: Plan, rules: Iterable[Rules]) -> Plan:
         if not all(excluded):
             if old and not is_uncaptured(old) and not is_directory(old) and excluded == [False, True]:
                 # A pattern for directories does not cover the file that took the place of one.
-                displacing.append(Change(path, old, None))
+                displacing.append(PathChange(path, old, None))
                 return True
             plan.left[path] = reason
         if old:
@@ -86,7 +86,7 @@ def make_plan(trees: Trees, plan: Plan, rules: Iterable[Rules]) -> Plan:
     return _choose_writes(trees, plan, sorted(possible, key=lambda change: change.path))
 
 
-def _choose_writes(trees: Trees, plan: Plan, changes: list[Change]) -> Plan:
+def _choose_writes(trees: Trees, plan: Plan, changes: list[PathChange]) -> Plan:
     """Drop the changes that need no work, and rebuild hard-link groups around the inodes that can stay."""
     changing = {change.path for change in changes}
     holders: dict[tuple[bytes, Entry | None], bytes] = {}

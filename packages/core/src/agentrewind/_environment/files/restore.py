@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from agentrewind._environment.files.plan import Plan
-from agentrewind._environment.files.root import Place
-from agentrewind._environment.files.tree import SYMLINK, Change, Entry, ancestors, is_directory
+from agentrewind._environment.files.root import Resources
+from agentrewind._environment.files.tree import SYMLINK, Entry, PathChange, ancestors, is_directory
 from agentrewind._sandbox.guest.write import Metadata, Writer
 from agentrewind._store import blobs
 
 
 class Restore:
-    def __init__(self, place: Place, plan: Plan) -> None:
-        self._place, self._trees = place, place.trees
+    def __init__(self, resources: Resources, plan: Plan) -> None:
+        self._resources, self._trees = resources, resources.trees
         self._plan = plan
         self._done: dict[bytes, Entry | None] = {}
         self._disturbed: list[bytes] = []
@@ -36,7 +36,7 @@ class Restore:
                         self._create(writer, path, new)
 
             changed = {path for path, _, new in plan.changes if is_directory(new)}
-            if not self._place.sandbox.is_local:
+            if not self._resources.sandbox.is_local:
                 # Copying a directory up from the image may alter the mtimes of those above it.
                 changed.update(above for path in (*directories, *changed) for above in ancestors(path))
             removed = {path for path, _, new in plan.changes if not is_directory(new)}
@@ -51,7 +51,7 @@ class Restore:
     def roll_back(self) -> None:
         """Writes nothing to the store, whose disk may be the reason for it."""
         plan, trees = self._plan, self._trees
-        changes = [Change(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
+        changes = [PathChange(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
         changes = [change for change in changes if change.old or change.new]
         back = _WayBack(plan.location, plan.present, plan.present, False, changes, self._links_back(changes))
         with self._writer() as writer:
@@ -60,9 +60,9 @@ class Restore:
                     with suppress(FileNotFoundError):
                         writer.unlock(path)
         back.absent = {path for path, now, _ in changes if not is_directory(now)}
-        Restore(self._place, back).run(also_stamp=self._disturbed)
+        Restore(self._resources, back).run(also_stamp=self._disturbed)
 
-    def _links_back(self, changes: list[Change]) -> dict[bytes, bytes]:
+    def _links_back(self, changes: list[PathChange]) -> dict[bytes, bytes]:
         """A name of a hard-link group rejoins one that the restore did not reach, if there is any."""
         linked = {path: entry.link for path, _, entry in changes if entry and entry.link}
         holders: dict[bytes, bytes] = {}
@@ -93,11 +93,11 @@ class Restore:
         elif entry.kind == SYMLINK:
             writer.write_symlink(path, self._trees.objects.get(entry.ref), self._metadata(entry))
         else:
-            ref = self._place.image.stored(path, entry) if self._place.image else entry.ref
+            ref = self._resources.image.stored(path, entry) if self._resources.image else entry.ref
             writer.write_file(path, blobs.read(self._trees.objects, ref), self._metadata(entry))
 
     def _writer(self) -> "closing[Writer]":
-        return closing(self._place.sandbox.load_as_root(Writer, self._plan.location))
+        return closing(self._resources.sandbox.load_as_root(Writer, self._plan.location))
 
     def _metadata(self, entry: Entry) -> Metadata:
         return Metadata(entry.mode, entry.uid, entry.gid, None if self._plan.fresh else entry.mtime)

@@ -31,7 +31,7 @@ class ScanSettings:
 
 
 @dataclass(frozen=True)
-class Place:
+class Resources:
     """What every root of a run shares."""
 
     store: Store
@@ -42,16 +42,18 @@ class Place:
 
 
 class Root:
-    def __init__(self, place: Place, location: bytes, rules: list[Rule], settings: ScanSettings) -> None:
+    def __init__(self, resources: Resources, location: bytes, rules: list[Rule], settings: ScanSettings) -> None:
         self.tree: Entry | None = None
         self.rules = rules
-        self._place, self._store, self._trees = place, place.store, place.trees
+        self._resources, self._store, self._trees = resources, resources.store, resources.trees
         self._location = location
         self._settings = settings
-        load = place.sandbox.load_as_root
+        load = resources.sandbox.load_as_root
         self._source = load(Source, location)
         self.scanner = load(Scanner, location, rules, settings.max_files, int(settings.max_bytes), settings.journal)
-        self._cache_key = blake3(location + b"\0" + json.dumps(rules).encode() + place.sandbox.boot.encode()).digest()
+        self._cache_key = blake3(
+            location + b"\0" + json.dumps(rules).encode() + resources.sandbox.boot.encode()
+        ).digest()
         self._skipped: set[bytes] = set()
         self._files_read = self._bytes_read = self._files_cached = 0
 
@@ -84,7 +86,7 @@ class Root:
             raise RewindError(f"{shown(self._location)} is {problem}. Put that right, or move it away.")
         if changes:
             reader = self._reader()
-            entries = reader.entries(changes, self._place.image)
+            entries = reader.entries(changes, self._resources.image)
             self._files_read += len(entries)
             self._bytes_read += reader.total
             self._skipped.update(p for p, e in entries.items() if e and not e.ref and _worth_reporting(e))
@@ -103,7 +105,7 @@ class Root:
         return reasons
 
     def _reader(self) -> Reader:
-        return Reader(self._trees.objects, self.scanner, self._source, self._place.progress)
+        return Reader(self._trees.objects, self.scanner, self._source, self._resources.progress)
 
     def _too_large(self, error: TooLarge) -> WorkspaceTooLarge:
         if error.by_count:

@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     """The first path of the hard-link group, if the tree holds several names of this inode."""
 
 
-class Change(NamedTuple):
+class PathChange(NamedTuple):
     path: bytes
     old: Entry | None
     new: Entry | None
@@ -159,21 +159,21 @@ class Trees:
         return self.apply(onto, edits) if edits else onto
 
     def diff(
-        self, old: Entry | None, new: Entry | None, skip: Callable[[Change], bool] | None = None
-    ) -> Iterator[Change]:
+        self, old: Entry | None, new: Entry | None, skip: Callable[[PathChange], bool] | None = None
+    ) -> Iterator[PathChange]:
         """Every path that differs, directories before their contents. `skip` prunes a path and all below."""
-        stack = [Change(b"", old, new)] if old != new else []
+        stack = [PathChange(b"", old, new)] if old != new else []
         while stack:
             change = stack.pop()
             if skip and skip(change):
                 continue
             yield change
             stack += [
-                Change(join(change.path, name), before, after)
+                PathChange(join(change.path, name), before, after)
                 for name, before, after in self._differing(_contents(change.old), _contents(change.new))
             ]
 
-    def _differing(self, old: Ref | None, new: Ref | None) -> Iterator[Change]:
+    def _differing(self, old: Ref | None, new: Ref | None) -> Iterator[PathChange]:
         if old == new:
             return
         old_node, new_node = self._load(old), self._load(new)
@@ -182,8 +182,8 @@ class Trees:
                 yield from self._differing(*slots)
             return
         before, after = self._flatten(old), self._flatten(new)
-        yield from (Change(n, entry, after.get(n)) for n, entry in before.items() if entry != after.get(n))
-        yield from (Change(name, None, entry) for name, entry in after.items() if name not in before)
+        yield from (PathChange(n, entry, after.get(n)) for n, entry in before.items() if entry != after.get(n))
+        yield from (PathChange(name, None, entry) for name, entry in after.items() if name not in before)
 
     def _update(self, ref: Ref | None, edits: Edits, level: int) -> tuple[Ref | None, int]:
         """Returns the new node, or None if it is empty, and by how many names it grew."""

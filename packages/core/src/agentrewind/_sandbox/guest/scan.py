@@ -1,4 +1,4 @@
-"""Finds what changed under a root since the last look, by journal or by stat."""
+"""Finds what changed under a root since the last scan, by journal or by stat."""
 
 import os
 import time
@@ -55,7 +55,7 @@ class Scanner:
     def __init__(self, root: bytes, rules: "Iterable[Rule]", max_files: int, max_bytes: int, journal: bool) -> None:
         self.root = root
         self.known: dict[bytes, dict[bytes, Seen]] = {}
-        """What each directory held at the last look."""
+        """What each directory held at the last scan."""
         self._rules = Rules(rules)
         self._max_files, self._max_bytes = max_files, max_bytes
         self.files = self._bytes = 0
@@ -101,7 +101,7 @@ class Scanner:
         # What has moved counts twice until its old place is reached. A finished restore is past refusing.
         self._slack = (inf, inf) if only else (self.files, self._bytes)
 
-        before, root = self._root_stat, self._look(b"")
+        before, root = self._root_stat, self._lstat(b"")
         if not isinstance(root, tuple) or not S_ISDIR(root[MODE]):
             self._forget_below(b"")
             self._root_stat = None
@@ -161,7 +161,7 @@ class Scanner:
             if directory not in self.known:
                 continue
             before = self.known[directory].get(name)
-            stat = self._update(directory, name, self._look(path))
+            stat = self._update(directory, name, self._lstat(path))
             if stat and (path in touched.replaced or _access(before) != _access(stat)):
                 self._walk(path, stat)
 
@@ -214,8 +214,8 @@ class Scanner:
     def _left_out(self, directory: bytes, listing: "dict[bytes, Seen]") -> "dict[bytes, Seen]":
         """The known names that are still there, although the listing lacks them. Only lstat proves an absence."""
         known = self.known[directory]
-        looks = ((name, self._look(_join(directory, name))) for name in known.keys() - listing.keys())
-        found = {name: seen for name, seen in looks if seen}
+        stats = ((name, self._lstat(_join(directory, name))) for name in known.keys() - listing.keys())
+        found = {name: seen for name, seen in stats if seen}
         if not found:
             return found
         # Where case or accents are ignored, the old spelling of a renamed file still finds it.
@@ -235,7 +235,7 @@ class Scanner:
             self._root_stat = None
             self._changes = {b"": seen}
 
-    def _look(self, path: bytes) -> "Seen | None":
+    def _lstat(self, path: bytes) -> "Seen | None":
         try:
             return _stat(os.lstat(self.root + b"/" + path if path else self.root))
         except (FileNotFoundError, NotADirectoryError):
