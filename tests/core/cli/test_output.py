@@ -23,6 +23,7 @@ ESCAPES = "\x1b]0;title\x07\x9b2J\r\u202e"
         ("checkpoint job --config missing.yaml", "missing.yaml"),
         ("runs --store mis\ntyped", "no store"),
         ("gc --max-size 20", "unit"),
+        ("gc --max-size 20.GB", "unit"),
         ("gc --older-than 30", "30d"),
         ("gc job jbo", "no run called jbo"),
     ],

@@ -73,7 +73,7 @@ def test_dropping_by_age_takes_only_older_runs(make_run):
 
 def test_dropping_by_size_takes_the_oldest_first_and_a_dry_run_takes_none(make_run, store):
     newest, _, _ = make_run("newest"), make_run("oldest", days_old=2), make_run("older", days_old=1)
-    assert gc("--max-size", "2.5MB", "--dry-run")["dropped"] == ["oldest"]
+    assert gc("--max-size", "2.5m", "--dry-run")["dropped"] == ["oldest"]
     assert packed(store) > 3 * MB
     result = gc("--max-size", "1.5MB")
     assert result["dropped"] == ["older", "oldest"] and result["size"] < 1.5 * MB

@@ -138,8 +138,8 @@ def _age(text: str) -> float:
 def _bytes(text: str) -> int:
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
-    # A bare number is refused, since reading 20 as bytes would drop every run.
-    if re.fullmatch(r"[\d.]+ ?[a-zA-Z]+", text.strip()):
+    # ByteSize reads 20, 20.GB and 20,5GB as 20 bytes, which would drop every run.
+    if re.fullmatch(r"\d*\.?\d+ ?[a-zA-Z]+", text.strip()):
         with suppress(ValidationError):
-            return TypeAdapter(ByteSize).validate_python(re.sub("(?i)([kmgt])$", r"\1B", text.strip()))
+            return TypeAdapter(ByteSize).validate_python(text)
     raise RewindError(f"--max-size takes a number and a unit, such as 20GB, not {clip(text, 40)!r}.")
