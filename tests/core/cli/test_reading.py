@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 from agentrewind import Run
 from tests.command import agentrewind
@@ -44,6 +45,22 @@ def test_diff_gives_a_patch_for_text_and_only_the_name_of_a_binary_file(job):
     lines = agentrewind("diff", "job", 0, 1).stdout.splitlines()
     assert {"--- a/app.py", " same", "-old", "+new", "deleted gone", "-bye"} <= set(lines)
     assert lines[-1] == "added image"
+
+
+def test_git_can_apply_what_diff_prints(workspace):
+    middle = "".join(f"line {number}\n" for number in range(50))
+    old = {"edited": f"{middle}old\n{middle}end", "grown": middle, "emptied": "text\n"}
+    new = {"edited": f"{middle}new\nlines\n{middle}end\n", "grown": f"{middle}more", "emptied": ""}
+    with Run.open("job", workspace) as run:
+        for files in (old, new):
+            for name, text in files.items():
+                (workspace / name).write_text(text)
+            run.checkpoint()
+        run.rewind(0)
+    patch = agentrewind("diff", "job", 0, 1).stdout
+    assert "@@ -48,7 +48,8 @@" in patch
+    subprocess.run(["git", "apply"], input=patch, text=True, cwd=workspace, check=True)
+    assert {name: (workspace / name).read_text() for name in new} == new
 
 
 def test_diff_against_the_workspace_saves_nothing(job, store):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from difflib import unified_diff
 from typing import Annotated
 
 import typer
@@ -25,6 +24,7 @@ from agentrewind._run.environment import readers_files
 from agentrewind._run.history import History
 from agentrewind._store.objects import Objects
 from agentrewind._text import shown
+from agentrewind._view import hunks
 
 
 def diff(
@@ -75,8 +75,7 @@ def _patch(objects: Objects, change: PathChange) -> Iterator[str]:
     if old and new and old.mode != new.mode:
         yield f"mode {old.mode:o} -> {new.mode:o}"
     before, after = text.lines(objects, old), text.lines(objects, new)
-    if before is not None and after is not None and not git.directory_of(change.path):
-        for line in unified_diff(
-            before, after, f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
-        ):
-            yield line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file"
+    if before is not None and after is not None and before != after and not git.directory_of(change.path):
+        yield f"--- a/{path}" if old else "--- /dev/null"
+        yield f"+++ b/{path}" if new else "+++ /dev/null"
+        yield from hunks.unified(before, after)

@@ -1,5 +1,6 @@
 """What each checkpoint changed in the files, within a budget."""
 
+import re
 from heapq import nsmallest
 from typing import Any
 
@@ -99,8 +100,10 @@ class Diffs:
         if self._secrets.hides_text(both := "".join([*before, *after])):
             self._secrets.learn_keys(both)
             return "Left out, as it holds a private key. `--secrets` includes it."
-        if (lines := hunks.unified(before, after)) is None:
+        if hunks.is_slow(before, after):
             return f"Too many differences to show. {_sizes(change)}"
+        # In a file that came or went whole, a missing last newline is no difference.
+        lines = [line for line in hunks.unified(before, after) if (before and after) or line != hunks.NO_NEWLINE]
         described["added"], described["removed"] = (sum(line[0] == sign for line in lines) for sign in "+-")
         count, patch = min(len(lines), _LINES_SHOWN), ""
         while count and weight(patch := self._patch(lines[:count])) > min(room, _CHARACTERS_SHOWN):
@@ -112,6 +115,8 @@ class Diffs:
         return f"{more:,} more lines. `agentrewind diff` prints them." if more else None
 
     def _patch(self, lines: list[str]) -> str:
+        # The page wants only the lines at which a hunk starts, and not its lengths.
+        lines = [re.sub(r",\d+", "", line) if line.startswith("@") else line for line in lines]
         # The signs are kept apart, so that a secret that starts with one cannot take it along.
         texts = self._secrets.mask("\n".join(line[1:] for line in lines)).split("\n")
         return printable("\n".join(line[0] + masked for line, masked in zip(lines, texts, strict=True)))
