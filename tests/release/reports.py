@@ -1,0 +1,49 @@
+"""What the reading commands say about a run, in a form in which the release and the present code can be compared."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from tests.command import agentrewind
+
+
+def report(*arguments, command=agentrewind):
+    return json.loads(command(*arguments, "--json").stdout)
+
+
+def checkpoints(name, numbers, command=agentrewind):
+    return [report("show", name, number, command=command) for number in numbers]
+
+
+def lessons(name):
+    return [each["lesson"] for each in report("log", name)["rewinds"] if each["lesson"]]
+
+
+def page(name, path, command=agentrewind):
+    """The data of `view`, without the sentences that are the page's own."""
+
+    def facts_only(each):
+        kept = {key: value for key, value in each.items() if key not in ("words", "kind")}
+        return kept | ({"facts": [fact.partition(": ")[2] for fact in kept["facts"]]} if "facts" in kept else {})
+
+    command("view", name, "--no-open", "--output", path)
+    (data,) = re.findall(r'<script id="run" type="application/json">(.*?)</script>', Path(path).read_text(), re.S)
+    return json.loads(data, object_hook=facts_only)
+
+
+def narrowed(new, old):
+    """`new` without the keys that have been added since `old`."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: narrowed(value, old[key]) for key, value in new.items() if key in old}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return [*map(narrowed, new, old)]
+    return new
+
+
+def catalog(store):
+    """Its version, schema, runs and records. A look at the workspace may add objects and cached stats, as it did."""
+    queries = ["PRAGMA user_version", *(f"SELECT * FROM {table}" for table in ("sqlite_master", "runs", "records"))]
+    with closing(sqlite3.connect(store / "catalog.sqlite")) as db:
+        return [db.execute(query).fetchall() for query in queries]
