@@ -97,6 +97,10 @@ def test_a_rewind_that_was_under_way_is_completed_once(old, present, key):
     # A conversation that had finished needs a message to go on.
     say = "More." if key in of("rewound_by_a_person") else None
     first, second = scene.play(present, looking(scene, seen, MODE), "Done.", say=say)
+    if key in ("requested-command", "requested-openhands") and first == scene.asked[2]:
+        # As in the release, these two may take back the whole step that asked, and so the request with it.
+        assert (seen, lessons(scene.name)) == ([scene.saved[2]], [])
+        return
     assert_extends(first, scene.asked[1])
     assert [role for role, *_ in first[len(scene.asked[1]) :]] == ["user"] * (2 if say else 1)
     assert (told(first, LESSON), told(second, LESSON), seen) == (1, 1, [scene.saved[1]])
