@@ -13,8 +13,8 @@ from typing import Any
 from agentrewind import RewindError, plugins
 from agentrewind.adapter import clip
 from agentrewind.endpoints import KEY_VARIABLES
+from agentrewind_bench._assignment import Assignment
 from agentrewind_bench._episode.strategies import CHECK
-from agentrewind_bench._turn import Turn
 
 _SECONDS_TO_ROLL_BACK = 10
 
@@ -22,12 +22,12 @@ _SECONDS_TO_ROLL_BACK = 10
 class Agent:
     """It sends pairs of a kind and a value: `submit`, `run`, `rewind`, `warning`, and last `ended` with any error."""
 
-    def __init__(self, module: str, turn: Turn, store: Path) -> None:
+    def __init__(self, module: str, assignment: Assignment, store: Path) -> None:
         # A harness takes seconds to import, which this way happens once for all episodes.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__, module])
         self.pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_work, args=(module, turn, store, theirs, dict(os.environ)))
+        self._process = context.Process(target=_work, args=(module, assignment, store, theirs, dict(os.environ)))
         self._process.start()
         theirs.close()
 
@@ -76,20 +76,20 @@ class _Reporter:
             self.send("warning", event.data["message"])
 
 
-def _work(module: str, turn: Turn, store: Path, pipe: Connection, variables: dict[str, str]) -> None:
+def _work(module: str, assignment: Assignment, store: Path, pipe: Connection, variables: dict[str, str]) -> None:
     os.setsid()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.update(variables, AGENTREWIND_STORE=str(store))
     for name in KEY_VARIABLES:
         os.environ.pop(name, None)
-    os.chdir(turn.state)
+    os.chdir(assignment.state)
     with open("log", "ab") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
     reporter, failure = _Reporter(pipe), None
     try:
         plugins.register(reporter)
-        import_module(module).work(turn)
+        import_module(module).work(assignment)
     except ModuleNotFoundError as error:
         failure = f"The harness needs the module {error.name}. docs/bench.md says what to install."
     except RewindError as error:

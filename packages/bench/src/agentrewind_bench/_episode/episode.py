@@ -10,6 +10,7 @@ from pathlib import Path
 from agentrewind import RewindError
 from agentrewind.adapter import clip
 from agentrewind.plugins import CheckResult
+from agentrewind_bench._assignment import Assignment
 from agentrewind_bench._episode import home, strategies
 from agentrewind_bench._episode.agent import Agent
 from agentrewind_bench._episode.gateway import Gateway
@@ -20,7 +21,6 @@ from agentrewind_bench._errors import InfrastructureError, TooLarge, VerifierErr
 from agentrewind_bench._suite.boxes import Box
 from agentrewind_bench._suite.judge import Failure, Judge, Judgement
 from agentrewind_bench._suite.tasks import Bundle
-from agentrewind_bench._turn import Turn
 
 _SECONDS_TO_START = 900
 _STORE_FAULT = re.compile(r"is damaged|store .* is full|Cannot use the store|No space left|Free some space")
@@ -90,8 +90,8 @@ class _Episode:
         state.mkdir(exist_ok=True)
         config = strategies.config_for(job.strategy, job.settings.config)
         directory, resume = f"{box.root}/workspace", job.start.run if job.start else None
-        turn = Turn(prompt, config, gateway.url, gateway.key, directory, box.container, state, resume)
-        with closing(Agent(job.settings.harness, turn, self._home / "store")) as agent:
+        assignment = Assignment(prompt, config, gateway.url, gateway.key, directory, box.container, state, resume)
+        with closing(Agent(job.settings.harness, assignment, self._home / "store")) as agent:
             try:
                 return self._watch(agent, box)
             finally:

@@ -7,7 +7,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from pydantic import SecretStr
 
 from agentrewind.docker import Container, move
-from agentrewind_bench._turn import MODEL, MODEL_SECONDS, Turn
+from agentrewind_bench._assignment import MODEL, MODEL_SECONDS, Assignment
 from agentrewind_langgraph import RewindMiddleware
 
 _PROMPT = (
@@ -16,20 +16,20 @@ _PROMPT = (
 )
 
 
-def work(turn: Turn) -> None:
-    if turn.resume and turn.container:
-        move(turn.resume, turn.container)
+def work(assignment: Assignment) -> None:
+    if assignment.resume and assignment.container:
+        move(assignment.resume, assignment.container)
     model = ChatOpenAI(
         model=MODEL,
-        base_url=turn.model_url,
-        api_key=SecretStr(turn.key),
+        base_url=assignment.model_url,
+        api_key=SecretStr(assignment.key),
         timeout=MODEL_SECONDS,
         max_retries=0,
         use_responses_api=False,
     )
-    workspace = Container(turn.container) if turn.container else turn.directory
-    middleware = RewindMiddleware(workspace, turn.config, shell=True)
+    workspace = Container(assignment.container) if assignment.container else assignment.directory
+    middleware = RewindMiddleware(workspace, assignment.config, shell=True)
     options: RunnableConfig = {"configurable": {"thread_id": "bench"}, "max_concurrency": 1, "recursion_limit": 10**9}
-    with SqliteSaver.from_conn_string(str(turn.state / "thread.db")) as saver:
+    with SqliteSaver.from_conn_string(str(assignment.state / "thread.db")) as saver:
         agent = create_agent(model, [], system_prompt=_PROMPT, middleware=[middleware], checkpointer=saver)
-        agent.invoke({"messages": [{"role": "user", "content": turn.prompt}]}, options)
+        agent.invoke({"messages": [{"role": "user", "content": assignment.prompt}]}, options)

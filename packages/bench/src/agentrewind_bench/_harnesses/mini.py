@@ -8,7 +8,7 @@ from minisweagent.environments.docker import DockerEnvironment
 from minisweagent.environments.local import LocalEnvironment
 from minisweagent.models.litellm_model import LitellmModel
 
-from agentrewind_bench._turn import COMMAND_SECONDS, MODEL, MODEL_SECONDS, Turn
+from agentrewind_bench._assignment import COMMAND_SECONDS, MODEL, MODEL_SECONDS, Assignment
 from agentrewind_sweagent.mini import RewindAgent
 
 
@@ -22,17 +22,19 @@ class _RunningContainer(DockerEnvironment):
         pass
 
 
-def work(turn: Turn) -> None:
+def work(assignment: Assignment) -> None:
     stock = get_config_from_spec("mini.yaml")
-    place = stock["environment"] | {"cwd": turn.directory, "timeout": COMMAND_SECONDS}
-    environment = _RunningContainer(image=turn.container, **place) if turn.container else LocalEnvironment(**place)
-    endpoint = {"api_base": turn.model_url, "api_key": turn.key, "timeout": MODEL_SECONDS, "max_retries": 0}
+    place = stock["environment"] | {"cwd": assignment.directory, "timeout": COMMAND_SECONDS}
+    environment = (
+        _RunningContainer(image=assignment.container, **place) if assignment.container else LocalEnvironment(**place)
+    )
+    endpoint = {"api_base": assignment.model_url, "api_key": assignment.key, "timeout": MODEL_SECONDS, "max_retries": 0}
     model = stock["model"] | {"model_name": f"openai/{MODEL}", "model_kwargs": endpoint}
     agent = RewindAgent(
         LitellmModel(**model, cost_tracking="ignore_errors"),
         environment,
-        **stock["agent"] | {"cost_limit": 0, "output_path": turn.state / "trajectory.json"},
-        rewind=turn.config,
-        resume=turn.resume,
+        **stock["agent"] | {"cost_limit": 0, "output_path": assignment.state / "trajectory.json"},
+        rewind=assignment.config,
+        resume=assignment.resume,
     )
-    agent.run(turn.prompt)
+    agent.run(assignment.prompt)

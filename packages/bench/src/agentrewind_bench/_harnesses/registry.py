@@ -7,13 +7,11 @@ import pluggy
 from agentrewind import RewindError
 from agentrewind.adapter import clip
 
-_ALIASES = {"mini-swe-agent": "mini", "swe-agent": "sweagent"}
-
 
 class _Hooks:
     @pluggy.HookspecMarker("agentrewind")
     def agentrewind_bench_harnesses(self) -> Mapping[str, str] | None:
-        """For each name that `--harness` takes, a module with `work(turn)`."""
+        """For each name that `--harness` takes, a module with `work(assignment)`."""
 
 
 def module_of(harness: str) -> str:
@@ -23,6 +21,6 @@ def module_of(harness: str) -> str:
     known: dict[str, str] = {
         name: module for each in manager.hook.agentrewind_bench_harnesses() for name, module in each.items()
     }
-    if module := known.get(harness) or known.get(_ALIASES.get(harness.lower(), harness.lower())):
+    if module := known.get(harness):
         return module
     raise RewindError(f"There is no harness called {clip(harness, 40)}. Choose from {', '.join(sorted(known))}.")

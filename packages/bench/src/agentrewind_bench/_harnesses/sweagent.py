@@ -11,14 +11,13 @@ import threading
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import sweagent.run.run_single  # noqa: F401
-from swerex.deployment.docker import DockerDeployment
+from swerex.deployment import docker
 from swerex.runtime.remote import RemoteRuntime
 
+from agentrewind_bench._assignment import COMMAND_SECONDS, MODEL, MODEL_SECONDS, Assignment
 from agentrewind_bench._errors import InfrastructureError
-from agentrewind_bench._turn import COMMAND_SECONDS, MODEL, MODEL_SECONDS, Turn
 
 _TEMPLATES = {
     "system_template": "You are a software engineer. Use bash, which starts in the workspace. "
@@ -49,7 +48,7 @@ timeout 60 bash -c 'until : </dev/tcp/127.0.0.1/8000; do sleep 0.05; done' 2>/de
 """
 
 
-class _RunningContainer(DockerDeployment):
+class _RunningContainer(docker.DockerDeployment):
     """Its `image` names a container that the episode starts and removes."""
 
     async def start(self) -> None:
@@ -81,10 +80,15 @@ def _relay(container: str) -> int:
     return server.server_address[1]
 
 
-def work(turn: Turn) -> None:
-    if not turn.container:
+def work(assignment: Assignment) -> None:
+    if not assignment.container:
         raise InfrastructureError("SWE-agent installs its tools under /root, so it cannot run with --local.")
-    model = {"name": f"openai/{MODEL}", "api_base": turn.model_url, "api_key": turn.key, "per_instance_cost_limit": 0}
+    model = {
+        "name": f"openai/{MODEL}",
+        "api_base": assignment.model_url,
+        "api_key": assignment.key,
+        "per_instance_cost_limit": 0,
+    }
     tools = {
         # The stock one stages every file, which would change what is verified.
         "bundles": [{"path": str(Path(__file__).with_name("submit"))}],
@@ -98,23 +102,24 @@ def work(turn: Turn) -> None:
             "tools": tools,
         },
         "env": {
-            "deployment": {"type": "docker", "image": turn.container},
-            "post_startup_commands": [f"cd {turn.directory}"],
+            "deployment": {"type": "docker", "image": assignment.container},
+            "post_startup_commands": [f"cd {assignment.directory}"],
         },
-        "problem_statement": {"type": "text", "text": turn.prompt, "id": "task"},
-        "output_dir": str(turn.state),
-        "rewind": turn.config.model_dump(mode="json", exclude_defaults=True),
-        "resume": turn.resume,
+        "problem_statement": {"type": "text", "text": assignment.prompt, "id": "task"},
+        "output_dir": str(assignment.state),
+        "rewind": assignment.config.model_dump(mode="json", exclude_defaults=True),
+        "resume": assignment.resume,
     }
-    path = turn.state / "config.yaml"
+    path = assignment.state / "config.yaml"
     path.write_text(json.dumps(config, ensure_ascii=False))
     sys.argv = ["agentrewind", "sweagent", "run", "--config", str(path)]
-    with patch("swerex.deployment.docker.DockerDeployment", _RunningContainer):
-        try:
-            entry_points(group="console_scripts")["agentrewind"].load()()
-        except SystemExit as ending:
-            if ending.code:
-                raise InfrastructureError(str(ending.code)) from ending
-    trajectory = json.loads((turn.state / "task/task.traj").read_bytes())
+    # A config cannot name a class of deployment. This process serves one assignment, so nothing needs the original.
+    docker.DockerDeployment = _RunningContainer  # type: ignore[misc]
+    try:
+        entry_points(group="console_scripts")["agentrewind"].load()()
+    except SystemExit as ending:
+        if ending.code:
+            raise InfrastructureError(str(ending.code)) from ending
+    trajectory = json.loads((assignment.state / "task/task.traj").read_bytes())
     if any(status in trajectory["info"]["exit_status"] for status in _BROKEN):
         raise InfrastructureError(f"SWE-agent failed. {trajectory['trajectory'][-1]['thought']}")

@@ -15,7 +15,7 @@ MODEL_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
-class Turn:
+class Assignment:
     """Give the agent `prompt`, and run it through its adapter until it ends. `AGENTREWIND_STORE` is set."""
 
     prompt: str
@@ -29,4 +29,4 @@ class Turn:
     state: Path
     """For the harness's own files."""
     resume: str | None = None
-    """A run that an earlier turn left in `state`. `container` has the same name as then, and is fresh."""
+    """A run that an earlier agent left in `state`. `container` has the same name as then, and is fresh."""
