@@ -17,6 +17,8 @@ from agentrewind_bench._assignment import Assignment
 from agentrewind_bench._episode.strategies import CHECK
 
 _SECONDS_TO_ROLL_BACK = 10
+_OPENAI_CHAT = "openai.resources.chat"
+"""OpenAI's client would import these hundreds of modules at each episode's first call. It need not be installed."""
 
 
 class Agent:
@@ -25,7 +27,7 @@ class Agent:
     def __init__(self, module: str, assignment: Assignment, store: Path) -> None:
         # A harness takes seconds to import, which this way happens once for all episodes.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, module])
+        context.set_forkserver_preload([__name__, module, _OPENAI_CHAT])
         self.pipe, theirs = context.Pipe()
         self._process = context.Process(target=_work, args=(module, assignment, store, theirs, dict(os.environ)))
         self._process.start()
