@@ -1,6 +1,7 @@
-"""One sweep of every strategy in each harness: what the model saw, and what the workspace held."""
+"""One sweep in each harness and place: what the model saw, and what the workspace held."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -35,13 +36,31 @@ SCRIPTS = {
     "no-memory": [MISTAKE, rewind(0, LESSON), NOTES, COPY, REMOVE, DONE],
 }
 
+IN_A_CONTAINER = ("continue", "paired-continue", "paired-rewind", "rewind")
+WITHOUT_ABLATIONS = (*IN_A_CONTAINER, "restart", "review")
+# Episodes are slow, so a sweep has only the strategies that its harness or its place can affect.
+# An ablation is just a config, which the conformance suite tries in each harness.
+SWEEPS = {
+    ("langgraph", "local"): tuple(SCRIPTS),
+    ("openhands", "local"): WITHOUT_ABLATIONS,
+    ("mini", "local"): WITHOUT_ABLATIONS,
+    ("langgraph", "docker"): (*IN_A_CONTAINER, "restart"),
+    ("openhands", "docker"): IN_A_CONTAINER,
+    ("mini", "docker"): IN_A_CONTAINER,
+    ("sweagent", "docker"): tuple(SCRIPTS),
+}
 
-HARNESSES = ("langgraph", "openhands", "mini", "sweagent")
-SWEEPS = [*((harness, "local") for harness in HARNESSES[:3]), *((harness, "docker") for harness in HARNESSES)]
-# The tests of one sweep go to one worker, which runs it once.
-CASES = [pytest.param(*each, marks=pytest.mark.xdist_group("bench-" + "-".join(each))) for each in SWEEPS]
+pytestmark = pytest.mark.timeout(900)
 
-pytestmark = [pytest.mark.timeout(900), pytest.mark.parametrize(("harness", "place"), CASES)]
+
+def in_each_sweep_with(strategy):
+    # The tests of one sweep go to one worker, which runs it once.
+    cases = [
+        pytest.param(*sweep, marks=pytest.mark.xdist_group("bench-" + "-".join(sweep)))
+        for sweep, strategies in SWEEPS.items()
+        if strategy in strategies
+    ]
+    return pytest.mark.parametrize(("harness", "place"), cases)
 
 
 @dataclass
@@ -58,18 +77,19 @@ class Episode:
 def episodes(harness, place, tmp_path_factory):
     if harness == "sweagent":
         pytest.importorskip("sweagent", reason="SWE-agent is not published. Install it from its repository.")
-    return swept(harness, place == "local", tmp_path_factory.getbasetemp())
+    return swept(harness, place, tmp_path_factory.getbasetemp())
 
 
 @cache
-def swept(harness, local, scratch):
-    top = scratch / f"sweep-{harness}-{local}"
+def swept(harness, place, scratch):
+    top, local = scratch / f"sweep-{harness}-{place}", place == "local"
     scene.make_suite(top / "suite")
-    scripts = dict(SCRIPTS)
+    scripts = {name: SCRIPTS[name] for name in SWEEPS[harness, place]}
+    chosen = "all" if scripts == SCRIPTS else ",".join(re.sub("paired-.*", "paired", name) for name in scripts)
     if not local:
         scripts["rewind"] = [*scripts["rewind"][:-1], SNOOP, DONE]
     with scene.Model(reply for script in scripts.values() for reply in script) as model:
-        scene.sweep(top, model, "--strategy", "all", harness=harness, local=local)
+        scene.sweep(top, model, "--strategy", chosen, harness=harness, local=local)
     assert not model.script
     if not local:
         id = json.loads((top / "out/sweep.json").read_text())["id"]
@@ -89,6 +109,7 @@ def mentions_the_mistake(request):
     return "the mistake" in json.dumps(request["messages"])
 
 
+@in_each_sweep_with("continue")
 def test_continue_appends_feedback_until_five_submissions_fail_alike(episodes):
     episode = episodes["continue"]
     assert PROMPT in everything(episode.requests[0])
@@ -99,6 +120,7 @@ def test_continue_appends_feedback_until_five_submissions_fail_alike(episodes):
     assert episode.result["usage"] == {"uncached": 2400, "cached": 3600, "output": 60, "estimated": False}
 
 
+@in_each_sweep_with("restart")
 def test_restart_resets_both_and_lists_the_earlier_failures(episodes):
     episode = episodes["restart"]
     second, third = episode.requests[2], episode.requests[4]
@@ -111,6 +133,7 @@ def test_restart_resets_both_and_lists_the_earlier_failures(episodes):
     assert (episode.result["restarts"], episode.result["success"]) == (2, True)
 
 
+@in_each_sweep_with("review")
 def test_a_command_that_the_review_refuses_does_not_run(episodes):
     episode = episodes["review"]
     question, after = episode.requests[1:3]
@@ -122,6 +145,7 @@ def test_a_command_that_the_review_refuses_does_not_run(episodes):
     assert episode.result["usage"]["output"] == 10 * len(episode.requests)
 
 
+@in_each_sweep_with("rewind")
 def test_rewind_takes_back_both_and_brings_the_lesson(episodes, place):
     episode = episodes["rewind"]
     assert offers_rewind(episode.requests[0])
@@ -138,24 +162,28 @@ def test_rewind_takes_back_both_and_brings_the_lesson(episodes, place):
     assert len(said) == len(episode.requests)
 
 
+@in_each_sweep_with("no-environment")
 def test_without_the_environment_the_files_stay(episodes):
     episode = episodes["no-environment"]
     assert LESSON in last(episode.requests[2]) and not mentions_the_mistake(episode.requests[2])
     assert episode.held[0] == "notes"
 
 
+@in_each_sweep_with("no-context")
 def test_without_the_context_the_conversation_stays(episodes):
     episode = episodes["no-context"]
     assert LESSON in last(episode.requests[2]) and mentions_the_mistake(episode.requests[2])
     assert episode.result["success"]
 
 
+@in_each_sweep_with("no-memory")
 def test_without_the_memory_the_request_is_the_first_one_again(episodes):
     episode = episodes["no-memory"]
     assert everything(episode.requests[2]) == everything(episode.requests[0])
     assert episode.result["success"]
 
 
+@in_each_sweep_with("paired-continue")
 def test_paired_recovery_starts_both_arms_from_the_same_state(episodes):
     plain, rewinding = episodes["paired-continue"], episodes["paired-rewind"]
     assert plain.requests[0]["messages"][1:] == rewinding.requests[0]["messages"][1:]
