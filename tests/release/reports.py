@@ -26,7 +26,12 @@ def page(name, path, command=agentrewind):
 
     def facts_only(each):
         kept = {key: value for key, value in each.items() if key not in ("words", "kind")}
-        return kept | ({"facts": [fact.partition(": ")[2] for fact in kept["facts"]]} if "facts" in kept else {})
+        if "facts" in kept:
+            kept["facts"] = [fact.partition(": ")[2] for fact in kept["facts"]]
+        if "patch" in kept:
+            # The release starts a hunk's empty side at line 1, where a unified diff has 0.
+            kept["patch"] = re.sub(r"^@@.*", "@@", kept["patch"], flags=re.M)
+        return kept
 
     command("view", name, "--no-open", "--output", path)
     (data,) = re.findall(r'<script id="run" type="application/json">(.*?)</script>', Path(path).read_text(), re.S)
