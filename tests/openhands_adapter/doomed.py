@@ -8,6 +8,7 @@ from openhands.sdk import Conversation
 
 from agentrewind import plugins
 from agentrewind_openhands import RewindAgent
+from tests.core.files.engine import in_this_process
 from tests.openhands_adapter import agents
 from tests.openhands_adapter.chat import terminal
 
@@ -40,6 +41,7 @@ class Watcher:
             reach("next checkpoint saved")
 
 
+in_this_process()
 sys.addaudithook(on_rename)
 plugins.register(Watcher())
 agent = RewindAgent(llm=agents.llm(url), tools=[terminal()])

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from agentrewind import Run
+from tests.core.files.engine import in_this_process
 
 
 @pytest.fixture(params=[True, False], ids=["journal", "scan"])
@@ -26,7 +27,12 @@ def outside(tmp_path):
 
 
 @pytest.fixture
-def opened(monkeypatch, workspace):
+def no_helper(monkeypatch):
+    in_this_process(monkeypatch)
+
+
+@pytest.fixture
+def opened(monkeypatch, workspace, no_helper):
     """The paths in the workspace that are opened or listed, relative to it."""
     paths, prefix = [], f"{workspace}/"
 

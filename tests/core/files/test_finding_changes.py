@@ -13,6 +13,7 @@ import pytest
 from agentrewind import Run
 from agentrewind._sandbox.guest import journal as inotify
 from agentrewind._sandbox.guest import scan
+from tests.core.files.engine import helpers_of
 from tests.core.files.support import linux_only, round_trip, settle, texts, write
 from tests.oracle import listing
 
@@ -25,7 +26,7 @@ def saved(run, workspace, checkpoint):
 
 
 @pytest.fixture
-def failing_call(monkeypatch):
+def failing_call(monkeypatch, no_helper):
     """Makes a call into the C library fail, after so many successes."""
 
     def arrange(name, code, after=0):
@@ -73,7 +74,7 @@ def test_new_run_on_a_known_tree_reads_only_what_changed(workspace, opened):
         assert saved(run, workspace, point) == expected
 
 
-def test_scan_distrusts_a_file_written_in_the_tick_of_the_last_one(workspace, monkeypatch):
+def test_scan_distrusts_a_file_written_in_the_tick_of_the_last_one(workspace, monkeypatch, no_helper):
     write(workspace, {"file": "aaaa"})
     now, real = (workspace / "file").stat().st_ctime_ns, scan._stat
     # A clock that stands still, for the file system and for the scan.
@@ -180,7 +181,7 @@ class TestJournal:
         with self.scanning(workspace, outside):
             assert calls
 
-    def test_file_system_that_may_miss_events(self, workspace, outside, monkeypatch):
+    def test_file_system_that_may_miss_events(self, workspace, outside, monkeypatch, no_helper):
         monkeypatch.setattr(inotify, "LOCAL_FILE_SYSTEMS", {})
         with self.scanning(workspace, outside):
             pass
@@ -192,7 +193,8 @@ class TestJournal:
 
     def test_closing_the_run_closes_the_journal(self, workspace):
         def instances():
-            return sum(os.path.realpath(fd).endswith("inotify") for fd in Path("/proc/self/fd").iterdir())
+            held = (fd for helper in helpers_of() for fd in Path(f"/proc/{helper.pid}/fd").iterdir())
+            return sum(os.path.realpath(fd).endswith("inotify") for fd in held)
 
         before = instances()
         with Run.open("test", workspace) as run:
@@ -200,7 +202,9 @@ class TestJournal:
             assert instances() == before + 1
         assert instances() == before
 
-    def test_directory_that_goes_and_returns_during_a_scan_leaves_no_ghosts(self, run, workspace, monkeypatch):
+    def test_directory_that_goes_and_returns_during_a_scan_leaves_no_ghosts(
+        self, run, workspace, monkeypatch, no_helper
+    ):
         write(workspace, {"build/deep/old": "x"})
         before, start = listing(workspace), run.checkpoint()
         shutil.rmtree(workspace / "build/deep")

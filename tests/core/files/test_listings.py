@@ -14,7 +14,7 @@ FILES = {"man/a.1": "a", "man/b.1": "b", "man/c/d.1": "d"}
 
 
 @pytest.fixture
-def run(workspace):
+def run(workspace, no_helper):
     """With no journal, so that every checkpoint lists every directory."""
     write(workspace, FILES)
     with Run.open("test", workspace, config={"journal": False}) as opened:

@@ -11,6 +11,8 @@ from agentrewind import RewindError, Run
 from tests.core.files.support import identities, write
 from tests.oracle import listing, without_mtimes
 
+pytestmark = pytest.mark.usefixtures("no_helper")
+
 WRITING_CALLS = ("rename", "unlink", "rmdir", "mkdir", "link", "symlink", "fchmod", "utime")
 
 

@@ -46,7 +46,7 @@ def test_fifo_where_a_file_was_is_not_overwritten(run, workspace):
 
 
 @pytest.mark.parametrize("size", [10, 2 << 20], ids=["small", "chunked"])
-def test_file_that_failed_to_read_is_tried_again(run, workspace, monkeypatch, size):
+def test_file_that_failed_to_read_is_tried_again(run, workspace, monkeypatch, no_helper, size):
     write(workspace, {"file": "x" * size})
     real = os.open
 

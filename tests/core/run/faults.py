@@ -8,17 +8,19 @@ import os
 import signal
 import sqlite3
 import sys
+import tempfile
 import traceback
 from contextlib import contextmanager
 
 import pytest
 
 import agentrewind
+from tests.core.files.engine import in_next_helper, in_this_process
 
 _PRODUCT = os.path.dirname(agentrewind.__file__)
 _CHANGING = {
     *("open", "mkdir", "rmdir", "unlink", "rename", "link", "symlink", "chmod", "fchmod", "utime", "flock"),
-    *("write", "pwrite", "flush", "truncate", "ftruncate", "posix_fallocate", "connect", "close"),
+    *("write", "pwrite", "flush", "truncate", "ftruncate", "posix_fallocate", "connect", "close", "sendall", "recv"),
     *("execute", "executemany", "executescript"),
 }
 
@@ -48,6 +50,42 @@ class Kill(Fault):
     def watch(self, frame, event, function):
         if event == "c_call" and function.__name__ in _CHANGING and self.due():
             os.kill(os.getpid(), signal.SIGKILL)
+
+
+class HelperKilled(Fault):
+    """Before each call with which the real helper looks, changes or answers. Arm it before a run's first scan."""
+
+    target, number = "os.getpid()", signal.SIGKILL
+
+    @contextmanager
+    def armed(self):
+        with tempfile.NamedTemporaryFile(delete=False) as tally:
+            program = f"""
+import os, sys
+tally = os.open({tally.name!r}, os.O_WRONLY)
+os.unlink({tally.name!r})
+def watch(frame, event, function):
+    if event == "c_call" and function.__name__ in {_CHANGING | {"lstat", "listdir", "statvfs"}}:
+        if os.lseek(tally, 0, os.SEEK_CUR) == {self.at}:
+            os.kill({self.target}, {self.number})
+        os.write(tally, b".")
+sys.setprofile(watch)
+"""
+            with in_next_helper(program):
+                yield
+            self.passed = os.fstat(tally.fileno()).st_size
+
+
+class HostKilledMeanwhile(HelperKilled):
+    """The helper is left to itself. Arm it only inside `in_child`."""
+
+    target = "os.getppid()"
+
+
+class CtrlCMeanwhile(HelperKilled):
+    """A real one, while the host waits for the helper."""
+
+    target, number = "os.getppid()", signal.SIGINT
 
 
 class CtrlC(Fault):
@@ -102,6 +140,7 @@ class FullDisk(Fault):
 
         connect = sqlite3.connect
         with pytest.MonkeyPatch.context() as patch:
+            in_this_process(patch)
             patch.setattr(sqlite3, "connect", lambda *args, **options: connect(*args, **options, factory=Connection))
             patch.setattr(os, "open", self._failing(os.open, no_space, creates))
             for name in ("pwrite", "fsync", "mkdir", "rename", "link", "symlink"):

@@ -9,6 +9,7 @@ import sqlite3
 from contextlib import closing
 
 from agentrewind import Run
+from tests.core.files.engine import in_this_process
 from tests.core.run.faults import Kill, in_child
 from tests.oracle import listing
 
@@ -50,6 +51,7 @@ class Scene:
         """Kill a rewind to checkpoint 0 just after it has put its first file in place."""
 
         def child():
+            in_this_process()
             rename = os.rename
             os.rename = lambda *args, **options: rename(*args, **options) or os.kill(os.getpid(), signal.SIGKILL)
             self.open().rewind(0, lesson="half way", context="present")

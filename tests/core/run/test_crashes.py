@@ -1,12 +1,26 @@
 """kill -9, Ctrl-C and a full disk, at each instant of opening, a checkpoint and a rewind."""
 
 import shutil
+import signal
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
 from agentrewind import RewindError
-from tests.core.run.faults import CtrlC, CtrlCInWith, DiskStaysFull, FullDisk, Kill, in_child, sweep
+from tests.core.files.engine import in_this_process
+from tests.core.run.faults import (
+    CtrlC,
+    CtrlCInWith,
+    CtrlCMeanwhile,
+    DiskStaysFull,
+    FullDisk,
+    HelperKilled,
+    HostKilledMeanwhile,
+    Kill,
+    in_child,
+    sweep,
+)
 
 # Python drops a Ctrl-C that lands in a finalizer, and says so.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -16,6 +30,18 @@ WORK = {
     "rewind": lambda run: run.rewind(0, context="present"),
 }
 each_work = pytest.mark.parametrize("work", WORK.values(), ids=WORK)
+
+
+@pytest.fixture
+def no_helper(monkeypatch):
+    """So that the instants inside a scan and a restore are among those of this process."""
+    in_this_process(monkeypatch)
+
+
+@pytest.fixture(params=["helper", "no_helper"])
+def with_and_without_helper(request):
+    if request.param == "no_helper":
+        request.getfixturevalue("no_helper")
 
 
 def assert_recovers(scene):
@@ -37,7 +63,7 @@ def kill(scene, fault, work):
 
 
 @each_work
-def test_kill_loses_nothing_and_the_next_open_completes_a_rewind(scene, work):
+def test_kill_loses_nothing_and_the_next_open_completes_a_rewind(scene, work, no_helper):
     def trial(fault):
         scene.reset()
         kill(scene, fault, work)
@@ -46,7 +72,60 @@ def test_kill_loses_nothing_and_the_next_open_completes_a_rewind(scene, work):
     sweep(Kill, trial, sample=40)
 
 
-def test_a_second_kill_while_completing_a_rewind_loses_no_work_done_in_between(scene):
+@pytest.mark.parametrize("kind", [Kill, HostKilledMeanwhile])
+def test_nor_does_a_kill_that_the_helper_outlives(scene, kind):
+    def trial(fault):
+        scene.reset()
+        kill(scene, fault, WORK["rewind"])
+        assert_recovers(scene)
+
+    sweep(kind, trial, sample=15)
+
+
+@each_work
+def test_the_helpers_death_loses_nothing_and_at_worst_rolls_a_restore_back(scene, work):
+    rolled_back = []
+
+    def trial(fault):
+        scene.reset()
+        with scene.open() as run:
+            with fault.armed():
+                try:
+                    work(run)
+                except RewindError as error:
+                    assert "could not be restored" in str(error) and "Everything is as it was" in str(error)
+                    assert scene.files() == scene.present
+                    rolled_back.append(fault.at)
+                else:
+                    assert scene.files() == (scene.past if work is WORK["rewind"] else scene.present)
+            scene.assert_nothing_lost(run)
+
+    sweep(HelperKilled, trial, sample=30 if work is WORK["rewind"] else 8)
+    assert bool(rolled_back) == (work is WORK["rewind"])
+
+
+def test_ctrl_c_while_the_helper_works_leaves_no_half_restore(scene, request):
+    # A shell may have started the tests with the signal ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+    finished = []
+
+    def trial(fault):
+        scene.reset()
+        with scene.open() as run:
+            with suppress(KeyboardInterrupt), fault.armed():
+                WORK["rewind"](run)
+                finished.append(fault.at)
+            assert scene.files() in (scene.past, scene.present)
+            run.checkpoint("present")
+            scene.assert_nothing_lost(run)
+
+    sweep(CtrlCMeanwhile, trial, sample=15)
+    assert len(finished) < 5
+
+
+def test_a_second_kill_while_completing_a_rewind_loses_no_work_done_in_between(scene, no_helper):
     scene.half_rewind()
     (scene.workspace / "between").write_text("written after the crash")
     scene.remember()
@@ -68,7 +147,7 @@ def test_a_second_kill_while_completing_a_rewind_loses_no_work_done_in_between(s
     sweep(Kill, trial, sample=40)
 
 
-def test_kill_while_the_store_is_being_made_leaves_one_that_works(scene):
+def test_kill_while_the_store_is_being_made_leaves_one_that_works(scene, no_helper):
     def trial(fault):
         def child():
             with fault.armed(), scene.open() as run:
@@ -86,7 +165,7 @@ def test_kill_while_the_store_is_being_made_leaves_one_that_works(scene):
 
 
 @each_work
-def test_ctrl_c_that_ends_the_run_leaves_no_lock_while_its_traceback_lives(scene, work):
+def test_ctrl_c_that_ends_the_run_leaves_no_lock_while_its_traceback_lives(scene, work, with_and_without_helper):
     def trial(fault):
         scene.reset()
         try:
@@ -100,7 +179,7 @@ def test_ctrl_c_that_ends_the_run_leaves_no_lock_while_its_traceback_lives(scene
 
 @each_work
 @pytest.mark.parametrize("kind", [CtrlC, CtrlCInWith])
-def test_a_run_can_go_on_in_the_handler_of_ctrl_c(scene, work, kind):
+def test_a_run_can_go_on_in_the_handler_of_ctrl_c(scene, work, kind, with_and_without_helper):
     def trial(fault):
         scene.reset()
         with scene.open() as run:

@@ -4,34 +4,34 @@ import io
 import json
 import pickle
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from importlib import import_module, resources
+from importlib import import_module
 from itertools import count
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
+from agentrewind._errors import RewindError
 from agentrewind._sandbox import guest
 from agentrewind._sandbox.guest.server import LENGTH, PROTOCOL, Stream
-from agentrewind._sandbox.sandbox import SandboxLost
 
-READY = b"agentrewind guest\n"
+_READY = b"agentrewind guest\n"
 
 BOOTSTRAP = f"""\
 import sys
 if sys.version_info < (3, 6): sys.exit("too old: " + sys.version.split()[0])
 sys.path[:] = [path for path in sys.path if path]
 import importlib.util, json, os, pickle, types
-os.write(1, {READY!r})
-sources, borrowed = json.loads(sys.stdin.buffer.readline().decode())
+os.write(1, {_READY!r})
+sources, modules, borrowed, parent = json.loads(sys.stdin.buffer.readline().decode())
 class Importer:
     def find_spec(self, name, *_): return importlib.util.spec_from_loader(name, self, is_package=True) if name in sources else None
     def create_module(self, spec): return None
     def exec_module(self, module): exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Importer())
 if borrowed: del os.environ["PYTHONHOME"]
-for name in sources: importlib.import_module(name)
-sys.modules["{guest.__name__}.server"].Server().serve(borrowed)
+for name in modules: importlib.import_module(name)
+sys.modules["{guest.__name__}.server"].Server().serve(borrowed, parent)
 """  # noqa: E501
 """The program to start the other process with. Any Python can read its first lines."""
 
@@ -40,6 +40,10 @@ LIST_PYTHONS = """IFS=:; for d in $PATH /usr/local/bin /usr/bin /opt/*/bin /opt/
 for p in "$d"/python3 "$d"/python "$d"/python3.? "$d"/python3.??; do [ -x "$p" ] && echo "$p"; done; done
 echo /usr/libexec/platform-python"""
 """A script for sh that prints the interpreters to try."""
+
+
+class SandboxLost(RewindError):
+    """The connection ended, and with it everything that was loaded. Loading again reconnects."""
 
 
 class Pipe(Protocol):
@@ -52,26 +56,44 @@ class Pipe(Protocol):
 
 
 class Channel:
-    """Serves one call at a time. The other process must have said READY."""
+    """Serves one call at a time."""
 
-    def __init__(self, pipe: Pipe, borrowed: str = "") -> None:
+    def __init__(self, pipe: Pipe, borrowed: str = "", modules: Sequence[str] = (), parent: int | None = None) -> None:
+        """`pipe` leads to a Python that was given BOOTSTRAP. It imports `modules` of `guest` at once, or else all.
+
+        `Server.serve` explains the rest.
+        """
         self.broken = False
         self._pipe = pipe
         self._lock = threading.Lock()
-        self._keys = count()
-        pipe.send(json.dumps([_sources(), borrowed]).encode() + b"\n")
-        self._receive()
+        self._keys = count(1)
+        self._unloaded = 0
+        """Keys up to this one name nothing any more."""
+        try:
+            if pipe.receive(len(_READY)) != _READY:
+                raise EOFError
+            names = [f"{guest.__name__}.{name}" for name in modules] or list(_sources())
+            pipe.send(json.dumps([_sources(), names, borrowed, parent]).encode() + b"\n")
+            self._receive()
+        except BaseException as error:
+            self._break(error)
 
-    def load(self, kind: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def load[**P, T](self, kind: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
         key = next(self._keys)
         self.call(key, kind, *arguments, **options)
-        return _Proxy(self, key)
+        return cast(T, _Proxy(self, key))
+
+    def unload_all(self) -> None:
+        """Closes all that is loaded. Whoever still has some of it cannot disturb the channel's next user."""
+        key = next(self._keys)
+        self.call(key, None)
+        self._unloaded = key
 
     def call(self, key: int, target: Any, /, *arguments: Any, **options: Any) -> Any:
         """One argument may be an iterator, which is sent as it is read."""
         streams = [each for each in arguments if isinstance(each, Iterator)]
         with self._lock:
-            if self.broken:
+            if self.broken or key <= self._unloaded:
                 raise SandboxLost("The connection to the sandbox has ended.")
             try:
                 self._send((key, target, [Stream if isinstance(a, Iterator) else a for a in arguments], options))
@@ -81,11 +103,7 @@ class Channel:
                     self._send(None)
                 succeeded, result = self._receive()
             except BaseException as error:
-                # Half a message may be under way.
-                self.close()
-                if isinstance(error, EOFError | ConnectionError | pickle.UnpicklingError):
-                    raise SandboxLost(f"The connection to the sandbox has ended. {error}".strip()) from error
-                raise
+                self._break(error)
         if not succeeded:
             raise result
         return result
@@ -93,6 +111,13 @@ class Channel:
     def close(self) -> None:
         self.broken = True
         self._pipe.close()
+
+    def _break(self, error: BaseException) -> NoReturn:
+        """Half a message may be under way."""
+        self.close()
+        if isinstance(error, EOFError | ConnectionError | pickle.UnpicklingError):
+            raise SandboxLost(f"The connection to the sandbox has ended. {error}".strip()) from error
+        raise error
 
     def _send(self, message: Any) -> None:
         body = pickle.dumps(message, PROTOCOL)
@@ -131,6 +156,8 @@ class _DataOnly(pickle.Unpickler):
 
 @cache
 def _sources() -> dict[str, str]:
+    from importlib import resources
+
     parts = guest.__name__.split(".")
     sources = {".".join(parts[: depth + 1]): "" for depth in range(len(parts))}
     for file in resources.files(guest).iterdir():

@@ -7,13 +7,18 @@ dies, so a file that is not locked means nothing.
 import fcntl
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
-from weakref import WeakSet
+
+from agentrewind._forks import closed_in_forks
+from agentrewind._sandbox.guest.lockfile import LockFile
+from agentrewind._sandbox.paths import within
+
+_SECONDS_FOR_A_HELPER_TO_END = 10
 
 
 class Holder(NamedTuple):
@@ -21,6 +26,7 @@ class Holder(NamedTuple):
     """The workspace, then any directories of this machine that it has mounted."""
     run: str
     store: str
+    """Empty for a helper that is writing. It may outlive its run by a moment."""
     pid: int
 
 
@@ -34,51 +40,47 @@ def directory() -> Path:
     return Path(os.path.realpath("/tmp"), f"agentrewind-{os.geteuid()}")
 
 
-_held: WeakSet[FileIO] = WeakSet()
-
-
-def _drop_inherited() -> None:
-    for file in list(_held):
-        file.close()
-
-
-# A forked child would otherwise keep the lock after its parent is killed.
-os.register_at_fork(after_in_child=_drop_inherited)
-
-
 class WorkspaceLock:
     def __init__(self, paths: list[str], run: str, store: str) -> None:
-        with _registry() as registry:
-            for holder in _live(registry):
-                if any(_nested(ours, theirs) for ours in paths for theirs in holder.paths):
-                    raise Busy(holder)
-            self._path = registry / uuid.uuid4().hex
-            self._file = FileIO(self._path, "x")
-            try:
-                _held.add(self._file)
-                # Written in full before it is locked, as others read whatever is locked.
-                with open(self._file.fileno(), "w", closefd=False) as text:
-                    json.dump([paths, run, store, os.getpid()], text)
-                fcntl.flock(self._file, fcntl.LOCK_EX)
-            except BaseException:
-                self.release()
-                raise
+        deadline = time.monotonic() + _SECONDS_FOR_A_HELPER_TO_END
+        while True:
+            with _registry() as registry:
+                others = [each for each in _live(registry) if _overlap(paths, each.paths)]
+                if not others:
+                    self._entry = LockFile(*_entry(paths, run, store))
+                    try:
+                        closed_in_forks(self._entry.file)
+                    except BaseException:
+                        self.release()
+                        raise
+                    return
+            runs = [each for each in others if each.store]
+            if runs or time.monotonic() > deadline:
+                raise Busy((runs or others)[0])
+            time.sleep(0.005)
 
     def release(self) -> None:
-        if not self._file.closed:
-            with self._file:
-                self._path.unlink(missing_ok=True)
+        self._entry.close()
 
 
-def _nested(one: str, other: str) -> bool:
-    return Path(one).is_relative_to(other) or Path(other).is_relative_to(one)
+def entry_for_helper(workspace: str) -> tuple[str, str]:
+    """The arguments of a `LockFile` that makes new runs wait, where a run's own would have them refused."""
+    return _entry([workspace], "that was killed during a rewind", "")
+
+
+def _entry(paths: list[str], run: str, store: str) -> tuple[str, str]:
+    return str(directory() / uuid.uuid4().hex), json.dumps(Holder(paths, run, store, os.getpid()))
+
+
+def _overlap(ours: list[str], theirs: list[str]) -> bool:
+    return any(within(one, other) or within(other, one) for one in ours for other in theirs)
 
 
 def holders() -> list[Holder]:
     if not directory().exists():
         return []
     with _registry() as registry:
-        return list(_live(registry))
+        return [holder for holder in _live(registry) if holder.store]
 
 
 @contextmanager

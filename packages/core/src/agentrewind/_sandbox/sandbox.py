@@ -1,61 +1,89 @@
 """Where the environment lives, and how to reach it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO, Any, Protocol
 
 from agentrewind._errors import RewindError
-from agentrewind._sandbox.guest.rules import Rule, literal
+from agentrewind._sandbox.channel import Channel, SandboxLost
+from agentrewind._sandbox.guest.rules import Rule
 from agentrewind._text import shown
 
-if TYPE_CHECKING:
-    from agentrewind._sandbox.docker.image import Image
+__all__ = ["ROOT", "Sandbox", "SandboxGone", "SandboxImage", "SandboxLost"]
 
-
-class SandboxLost(RewindError):
-    """The connection ended, and with it everything that was loaded. Loading again reconnects."""
+ROOT = "0"
 
 
 class SandboxGone(RewindError):
     """A run can go on only in a fresh one."""
 
 
-class Sandbox:
-    """A directory on this machine. Other sandboxes override what differs."""
+class SandboxImage(Protocol):
+    """What a sandbox was made from. The files that are still as it has them need not be stored."""
 
-    def __init__(self, directory: str) -> None:
-        self.name = directory
-        """What a run is bound to."""
-        self.directory = directory
-        """Where commands start, as a path in the sandbox."""
-        self.root = os.fsencode(directory)
-        """What the paths of a tree are relative to."""
-        self.host_paths = [directory]
-        """The directories of this machine that a rewind writes to."""
-        self.settings: dict[str, Any] | None = None
-        """What another process needs, besides the name, to reach it again."""
-        self.boot = ""
-        """Differs whenever earlier stats and process ids have lost their meaning."""
-        self.image: Image | None = None
-        self.is_local = True
+    id: str
+
+    def unchanged(self, files: Iterator[tuple[bytes, int, int]]) -> Set[bytes]:
+        """Which of these regular files, each given by its path, ctime and device, are still the image's."""
+
+    def read(self, paths: Set[bytes]) -> Iterator[tuple[bytes, int, IO[bytes]]]:
+        """Each path with its size and content, which must be read before the next."""
+
+
+class Sandbox(ABC):
+    """Runs the classes of `guest` in helper processes, and starts a helper again once it has gone.
+
+    Use only the methods of what is loaded, with plain data, and call its `close` at the end.
+    """
+
+    name: str
+    """What a run is bound to."""
+    directory: str
+    """Where commands start, as a path in the sandbox."""
+    host_paths: list[str]
+    """The directories of this machine that a rewind writes to."""
+    root = b"/"
+    """What the paths of a tree are relative to."""
+    settings: dict[str, Any] | None = None
+    """What another process needs, besides the name, to reach it again."""
+    boot = ""
+    """Differs whenever earlier stats and process ids have lost their meaning."""
+    image: SandboxImage | None = None
+    is_local = False
+    _agents_user = ROOT
+
+    def __init__(self) -> None:
         self.variables: Mapping[str, str] = {}
         """What the harness sets for the agent's commands, which checks and services need too."""
+        self._channels: dict[str, Channel] = {}
+        self._lock = threading.Lock()
 
     def load[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
-        """Make an instance of a class from `guest` in the sandbox, with the agent's user and environment.
-
-        Use only its methods, with plain data, and call its `close` at the end. A call should not block for long.
-        """
-        return kind(*args, **options)
+        """Make an instance in the sandbox, with the agent's user and environment. No call should block for long."""
+        return self._channel(self._agents_user).load(kind, *args, **options)
 
     def load_as_root[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
-        """The same, with the most rights that are to be had."""
-        return kind(*args, **options)
+        """The same, with the most rights that are to be had. It must be harmless to make the instance twice."""
+        return self.load_in_helper(kind, *args, **options)
 
+    def load_in_helper[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
+        """As `load_as_root`, but never in this process. For whatever opens the workspace's files."""
+        try:
+            return self._channel(ROOT).load(kind, *args, **options)
+        except SandboxLost:
+            # Only a call shows that the helper has gone.
+            return self._channel(ROOT).load(kind, *args, **options)
+
+    def writing(self) -> AbstractContextManager[object]:
+        """Change the workspace's files only inside this."""
+        return nullcontext()
+
+    @abstractmethod
     def rules(self, protected: Sequence[str]) -> list[Rule]:
         """What is left out whatever the config says. `protected` are paths on this machine."""
-        inside = [path for path in protected if path.startswith(self.directory + "/")]
-        return [literal(os.path.relpath(path, self.directory)) for path in inside]
 
     def uncovered(self) -> list[str]:
         """What the agent can change, and a user might think is covered."""
@@ -63,7 +91,18 @@ class Sandbox:
 
     def label(self, path: bytes) -> str:
         """A path of the tree as the agent would write it."""
-        return shown(path if self.is_local else (b"/" + path).removeprefix(os.fsencode(self.directory) + b"/"))
+        return shown(os.path.join(self.root, path).removeprefix(os.fsencode(self.directory) + b"/"))
 
     def close(self) -> None:
-        pass
+        while self._channels:
+            self._channels.popitem()[1].close()
+
+    @abstractmethod
+    def _connect(self, user: str) -> Channel:
+        """To a helper that nobody else is using."""
+
+    def _channel(self, user: str) -> Channel:
+        with self._lock:
+            if user not in self._channels or self._channels[user].broken:
+                self._channels[user] = self._connect(user)
+            return self._channels[user]

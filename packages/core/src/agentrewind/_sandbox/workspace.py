@@ -24,7 +24,9 @@ def reach(workspace: Workspace) -> Sandbox:
 
         return RemoteSandbox(workspace)
     if not isinstance(workspace, Container):
-        return Sandbox(real_path(workspace))
+        from agentrewind._sandbox.local.sandbox import LocalSandbox
+
+        return LocalSandbox(real_path(workspace))
     from agentrewind._sandbox.docker.sandbox import ContainerSandbox
 
     return ContainerSandbox(workspace)

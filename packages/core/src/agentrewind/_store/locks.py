@@ -4,16 +4,13 @@ import fcntl
 import os
 from io import FileIO
 from pathlib import Path
-from weakref import WeakSet
 
-_open: WeakSet[FileIO] = WeakSet()
+from agentrewind._forks import closed_in_forks
 
 
 def open_lockable(path: Path, flags: int) -> FileIO:
     """An object rather than a descriptor, so that one which Ctrl-C made us drop closes itself."""
-    file = FileIO(os.open(path, flags, 0o600))
-    _open.add(file)
-    return file
+    return closed_in_forks(FileIO(os.open(path, flags, 0o600)))
 
 
 def unlock(file: FileIO) -> None:
@@ -21,12 +18,3 @@ def unlock(file: FileIO) -> None:
         # Closing alone would leave the lock with a child that has forked and not yet closed its copy.
         fcntl.flock(file, fcntl.LOCK_UN)
         file.close()
-
-
-def _drop_inherited() -> None:
-    for file in list(_open):
-        file.close()
-
-
-# A forked child would otherwise keep the locks after its parent is killed.
-os.register_at_fork(after_in_child=_drop_inherited)

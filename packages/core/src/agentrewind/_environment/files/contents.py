@@ -20,8 +20,8 @@ type Progress = Callable[[int, int], None]
 type _Batch = list[tuple[bytes, Stat]]
 type _Result = tuple[Ref, int] | OSError
 
-_BATCH_FILES = 256
-_BATCH_BYTES = 4 << 20
+BATCH_FILES = 256
+BATCH_BYTES = 4 << 20
 _THREADS = min(4, os.cpu_count() or 1)
 _EARLIEST, _LATEST = -(1 << 63), (1 << 64) - 1
 
@@ -90,6 +90,15 @@ class Reader:
                 entries[path] = image.recognized(path, entry) if image and entry else entry
         return entries
 
+    def store(self, files: list[tuple[bytes, int, bool]]) -> list[_Result]:
+        """Each is a path, its size, and whether it is a symlink."""
+        contents = iter(self._source.whole([file for file in files if file[1] <= blobs.WHOLE_FILE]))
+        read = [self._stream(path) if size > blobs.WHOLE_FILE else next(contents) for path, size, _ in files]
+        whole = [item for item in read if isinstance(item, bytes)]
+        refs = iter(self._objects.put_many(whole))
+        self._count(sum(map(len, whole)))
+        return [(next(refs), len(item)) if isinstance(item, bytes) else item for item in read]
+
     def _read_all(self, batches: list[_Batch]) -> Iterator[list[_Result]]:
         if len(batches) <= 1:
             yield from map(self._read, batches)
@@ -102,13 +111,7 @@ class Reader:
             pool.shutdown(cancel_futures=True)
 
     def _read(self, batch: _Batch) -> list[_Result]:
-        small = [(path, stat[SIZE], S_ISLNK(stat[MODE])) for path, stat in batch if stat[SIZE] <= blobs.WHOLE_FILE]
-        contents = iter(self._source.whole(small))
-        read = [self._stream(path) if stat[SIZE] > blobs.WHOLE_FILE else next(contents) for path, stat in batch]
-        whole = [item for item in read if isinstance(item, bytes)]
-        refs = iter(self._objects.put_many(whole))
-        self._count(sum(map(len, whole)))
-        return [(next(refs), len(item)) if isinstance(item, bytes) else item for item in read]
+        return self.store([(path, stat[SIZE], S_ISLNK(stat[MODE])) for path, stat in batch])
 
     def _stream(self, path: bytes) -> _Result:
         try:
@@ -154,7 +157,7 @@ def _batches(files: _Batch) -> Iterator[_Batch]:
     for file in files:
         batch.append(file)
         size += file[1][SIZE]
-        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+        if len(batch) == BATCH_FILES or size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

@@ -39,6 +39,7 @@ class Files:
         self._resources = Resources(store, self.trees, sandbox, self._image, progress)
         self._settings = settings
         self._roots: dict[bytes, Root] = {}
+        self._distrusted: set[bytes] = set()
         self._worktree: bytes | None = None
         self._git_pointer: Entry | None = None
 
@@ -71,14 +72,14 @@ class Files:
 
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Read these files at the next capture, whatever their stat says. The paths are absolute, in the sandbox."""
-        if WORKSPACE in self._roots:
-            inside = self._workspace.rstrip(b"/") + b"/"
-            with suppress(SandboxLost):
-                self._roots[WORKSPACE].scanner.distrust([p[len(inside) :] for p in paths if p.startswith(inside)])
+        inside = self._workspace.rstrip(b"/") + b"/"
+        self._distrusted.update(path.removeprefix(inside) for path in paths if path.startswith(inside))
 
     def save_stats(self) -> None:
-        for root in self._roots.values():
-            root.save_stats()
+        # They are only a cache, and the next capture notices that the helper has gone.
+        with suppress(SandboxLost):
+            for root in self._roots.values():
+                root.save_stats()
         if self._image:
             self._image.save()
 
@@ -125,9 +126,10 @@ class Files:
     def check(self, plans: Iterable[Plan]) -> None:
         """Refuse now whatever would stop the restore, or its undo, half way."""
         for plan in plans:
-            with closing(self._sandbox.load_as_root(Writer, plan.location)) as writer:
-                require_access(self.trees, plan, writer)
-                require_space(plan, self._require_contents(plan), writer)
+            try:
+                self._check(plan)
+            except SandboxLost:
+                self._check(plan)
 
     def contents(self, changes: Sequence[PathChange]) -> list[PathChange]:
         """The same changes, with every file's content in the store."""
@@ -148,6 +150,8 @@ class Files:
                 self._roots[key] = Root(self._resources, location, rules, self._settings.scan)
                 if not self._store.objects.overwrite:
                     self._roots[key].load_stats()
+            if key == WORKSPACE and self._distrusted:
+                self._roots[key].scanner.distrust(list(self._distrusted))
             return self._roots[key].capture(full=full, only=touched.get(location))
 
         trees = {WORKSPACE: tree(WORKSPACE, self._settings.rules)}
@@ -158,11 +162,18 @@ class Files:
             and pointer.kind == FILE
             and (pointer != self._git_pointer or not self._worktree)
         ):
-            self._git_pointer, self._worktree = pointer, git.find_worktree(self._workspace) or self._worktree
+            self._worktree = git.find_worktree(self._workspace, self._roots[WORKSPACE].source) or self._worktree
+            self._git_pointer = pointer
         if worktree := worktree or self._worktree:
             common, own = git.split_worktree(worktree)
             trees[common] = tree(common, git.worktree_rules(own))
+        self._distrusted.clear()
         return Snapshot(trees, self._settings.rules, worktree).save(self._store.objects)
+
+    def _check(self, plan: Plan) -> None:
+        with closing(self._sandbox.load_in_helper(Writer, plan.location)) as writer:
+            require_access(self.trees, plan, writer)
+            require_space(plan, self._require_contents(plan), writer)
 
     def _require_contents(self, plan: Plan) -> dict[bytes, int]:
         """Returns what each path to write takes on disk."""
@@ -188,5 +199,5 @@ class Files:
         try:
             self._read_through(entry)
         except DamagedStore:
-            self._roots[WORKSPACE if plan.location == self._workspace else plan.location].store_again(path)
+            self._roots[WORKSPACE if plan.location == self._workspace else plan.location].store_again(path, entry)
             self._read_through(entry)

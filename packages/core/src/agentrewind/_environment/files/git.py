@@ -5,10 +5,10 @@ Everything here reads and edits trees in the store. Git itself is never run, so 
 
 import os
 import re
-from pathlib import Path
 
 from agentrewind._environment.files.tree import DIRECTORY, FILE, Entry, Trees, ancestors, is_directory, join
 from agentrewind._errors import RewindError
+from agentrewind._sandbox.guest.read import Source
 from agentrewind._sandbox.guest.rules import Rule
 from agentrewind._store import blobs
 from agentrewind._text import shown
@@ -25,19 +25,18 @@ def directory_of(path: bytes) -> bytes | None:
     return path[: start + len(b".git")] if start >= 0 else None
 
 
-def find_worktree(workspace: bytes) -> bytes | None:
+def find_worktree(workspace: bytes, source: Source) -> bytes | None:
     """The private directory of a linked worktree. Both ends must agree, so a copied `.git` file is not one."""
-    pointer = os.path.join(workspace, b".git")
+
+    def target(directory: bytes, name: bytes) -> bytes:
+        line = source.followed(os.path.join(directory, name)).rstrip(b"\r\n")
+        return os.path.realpath(os.path.join(directory, line.removeprefix(b"gitdir: ")))
+
     try:
-        private = os.path.realpath(os.path.join(workspace, _line(pointer).removeprefix(b"gitdir: ")))
-        back = os.path.realpath(os.path.join(private, _line(os.path.join(private, b"gitdir"))))
+        back = target(private := target(workspace, b".git"), b"gitdir")
     except (OSError, ValueError):
         return None
-    return private if back == pointer and os.path.dirname(private).endswith(b"/worktrees") else None
-
-
-def _line(path: bytes) -> bytes:
-    return Path(os.fsdecode(path)).read_bytes().rstrip(b"\r\n")
+    return private if back == workspace + b"/.git" and os.path.dirname(private).endswith(b"/worktrees") else None
 
 
 def split_worktree(private: bytes) -> tuple[bytes, bytes]:

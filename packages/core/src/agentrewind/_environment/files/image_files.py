@@ -3,25 +3,23 @@
 import re
 from collections.abc import Sequence
 from stat import S_ISREG
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from agentrewind._environment.files.tree import FILE, Entry, PathChange
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.scan import CTIME, DEVICE, MODE, Stat
+from agentrewind._sandbox.sandbox import SandboxImage
 from agentrewind._store import blobs, records
 from agentrewind._store.objects import Ref
 from agentrewind._store.store import Store
 from agentrewind._text import shown
-
-if TYPE_CHECKING:
-    from agentrewind._sandbox.docker.image import Image
 
 # Planning a rewind reads these, so they are always stored.
 _GIT_METADATA = re.compile(rb"(^|/)(HEAD|packed-refs|gitdir)\Z|/refs/heads/|\.git/(.*/)?config(\.worktree)?\Z")
 
 
 class ImageFiles:
-    def __init__(self, store: Store, run: str, image: "Image") -> None:
+    def __init__(self, store: Store, run: str, image: SandboxImage) -> None:
         self._store, self._run, self._image = store, run, image
         self._ref: Ref | None = None
         self._copies: dict[bytes, Ref] | None = None
@@ -43,16 +41,8 @@ class ImageFiles:
         self._unsaved = {}
 
     def unchanged(self, files: Sequence[tuple[bytes, Stat]]) -> list[tuple[bytes, Stat]]:
-        """Any write sets a file's ctime, and no program can put that back."""
-        if not (origin := self._image.origin):
-            return []
-        old = [
-            (path, stat)
-            for path, stat in files
-            if stat[CTIME] < origin.created and stat[DEVICE] == origin.device and S_ISREG(stat[MODE])
-        ]
-        displaced = origin.displaced() if old else set()
-        return [(path, stat) for path, stat in old if path not in displaced and not _GIT_METADATA.search(path)]
+        same = self._image.unchanged((path, stat[CTIME], stat[DEVICE]) for path, stat in files if S_ISREG(stat[MODE]))
+        return [(path, stat) for path, stat in files if path in same and not _GIT_METADATA.search(path)]
 
     def recognized(self, path: bytes, entry: Entry) -> Entry:
         """A file that was put back from the image must not count as different from it."""

@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from agentrewind._environment.files import git
 from agentrewind._environment.files.git import Repository
 from agentrewind._environment.files.snapshot import WORKSPACE, Snapshot
 from agentrewind._environment.files.tree import FILE, SYMLINK, Entry, Trees, is_directory, is_within, join, parent
+from agentrewind._sandbox.guest.read import Source
+from agentrewind._sandbox.workspace import reach
 from agentrewind._store.objects import Ref
 from agentrewind._text import shown
 
@@ -176,15 +178,21 @@ def _without(repository: Repository, path: bytes, setting: re.Pattern[bytes]) ->
 
 def lacks_head(directory: Path) -> bool:
     """Whether a git directory is sure not to have the commit that it has checked out."""
-    with suppress(OSError, ValueError):
-        commit = (directory / "HEAD").read_text().strip()
+    with (
+        closing(reach(directory)) as sandbox,
+        closing(sandbox.load_in_helper(Source, sandbox.root)) as source,
+        suppress(OSError, ValueError),
+    ):
+
+        def text(name: str) -> str:
+            return source.followed(os.fsencode(name)).decode().strip()
+
+        commit = text("HEAD")
         if commit.startswith("ref: refs/heads/") and ".." not in (branch := commit.removeprefix("ref: ")):
-            loose, packed = directory / branch, directory / "packed-refs"
-            lines = [f"{loose.read_text().strip()} {branch}"] if loose.is_file() else packed.read_text().splitlines()
+            lines = [f"{text(branch)} {branch}"] if (directory / branch).is_file() else text("packed-refs").splitlines()
             (commit,) = (line.split()[0] for line in lines if line.endswith(f" {branch}"))
         objects, name = directory / "objects", bytes.fromhex(commit)
         elsewhere = (objects / "info/alternates", objects / commit[:2] / commit[2:])
-        return not (
-            any(map(Path.exists, elsewhere)) or any(name in each.read_bytes() for each in objects.glob("pack/*.idx"))
-        )
+        indexes = (source.followed(bytes(each.absolute())) for each in objects.glob("pack/*.idx"))
+        return not (any(map(Path.exists, elsewhere)) or any(name in index for index in indexes))
     return False

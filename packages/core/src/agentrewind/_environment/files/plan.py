@@ -124,14 +124,12 @@ def _choose_writes(trees: Trees, plan: Plan, changes: list[PathChange]) -> Plan:
 
 
 def require_access(trees: Trees, plan: Plan, writer: Writer) -> None:
-    for path in plan.directories():
-        if is_directory(trees.lookup(plan.present, path)) and (obstacle := writer.obstacle(path)):
-            raise RewindError(
-                f"{shown(os.path.join(plan.location, path))} {obstacle}. Make it writable, or exclude it."
-            )
-    for path, old, new in plan.changes:
-        if is_directory(old) and not is_directory(new) and writer.is_mount(path):
-            raise RewindError(f"{shown(path)} must go, but it is a mount point. Unmount it, or exclude it.")
+    directories = [path for path in plan.directories() if is_directory(trees.lookup(plan.present, path))]
+    for path, obstacle in writer.obstacles(directories).items():
+        raise RewindError(f"{shown(os.path.join(plan.location, path))} {obstacle}. Make it writable, or exclude it.")
+    going = [path for path, old, new in plan.changes if is_directory(old) and not is_directory(new)]
+    for path in writer.mount_points(going):
+        raise RewindError(f"{shown(path)} must go, but it is a mount point. Unmount it, or exclude it.")
 
 
 def require_space(plan: Plan, stored: dict[bytes, int], writer: Writer) -> None:

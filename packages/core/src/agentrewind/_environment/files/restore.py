@@ -1,8 +1,10 @@
 """Carries out a plan, and takes back as much of it as was done."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
+from agentrewind._environment.files.contents import BATCH_BYTES, BATCH_FILES
 from agentrewind._environment.files.plan import Plan
 from agentrewind._environment.files.root import Resources
 from agentrewind._environment.files.tree import SYMLINK, Entry, PathChange, ancestors, is_directory
@@ -10,33 +12,78 @@ from agentrewind._sandbox.guest.write import Metadata, Writer
 from agentrewind._store import blobs
 
 
+class _Write(NamedTuple):
+    path: bytes
+    result: Entry | None
+    """What the path is afterwards."""
+    method: str
+    arguments: tuple[Any, ...]
+
+
+class _Batches:
+    """Sends writes to the helper many at a time, and notes in `done` all that may have happened."""
+
+    def __init__(self, writer: Writer, done: dict[bytes, Entry | None]) -> None:
+        self._writer, self._done = writer, done
+        self._writes: list[_Write] = []
+        self._bytes = 0
+
+    def add(self, path: bytes, result: Entry | None, method: str, *arguments: Any) -> None:
+        if len(self._writes) >= BATCH_FILES or self._bytes >= BATCH_BYTES:
+            self.send()
+        self._writes.append(_Write(path, result, method, (path, *arguments)))
+        self._bytes += result.size if result else 0
+
+    def send(self, *chunks: Iterator[bytes]) -> object:
+        """Returns the result of the last write."""
+        writes, self._writes, self._bytes = self._writes, [], 0
+        if not writes:
+            return None
+        # Noted first: after Ctrl-C or the helper's death, nobody knows how far it came. Only an error says that.
+        before = {each.path: self._done[each.path] for each in writes if each.path in self._done}
+        self._done.update((each.path, each.result) for each in writes)
+        *succeeded, last = self._writer.perform([(each.method, each.arguments) for each in writes], *chunks)
+        if isinstance(last, OSError):
+            for each in writes[len(succeeded) :]:
+                if each.path in before:
+                    self._done[each.path] = before[each.path]
+                else:
+                    del self._done[each.path]
+            last.filename = writes[len(succeeded)].path
+            raise last
+        return last
+
+
 class Restore:
     def __init__(self, resources: Resources, plan: Plan) -> None:
-        self._resources, self._trees = resources, resources.trees
+        self._resources, self._trees, self._sandbox = resources, resources.trees, resources.sandbox
         self._plan = plan
         self._done: dict[bytes, Entry | None] = {}
         self._disturbed: list[bytes] = []
-        """Directories whose metadata may have changed, even if the step failed."""
+        """Directories whose metadata may have changed, even if the write failed."""
 
     def run(self, also_stamp: Iterable[bytes] = ()) -> None:
+        """No batch spans two stages, so that whether or not a write happened, the same one takes it back."""
         plan, lookup = self._plan, self._trees.lookup
         directories = plan.directories()
-        with self._writer() as writer:
+        with self._sandbox.writing(), self._writer() as writer:
+            batches = _Batches(writer, self._done)
             for path in directories:
-                if is_directory(lookup(plan.present, path)):
+                if is_directory(entry := lookup(plan.present, path)):
                     self._disturbed.append(path)
-                    writer.unlock(path)
+                    batches.add(path, entry, "unlock")
+            batches.send()
             for path, old, new in reversed(plan.changes):
                 if old and (new is None or is_directory(old) != is_directory(new)):
-                    with self._step(path, None):
-                        writer.remove(path, is_directory(old))
+                    batches.add(path, None, "remove", is_directory(old))
+            batches.send()
             for path, old, new in plan.changes:
                 if new and not (is_directory(old) and is_directory(new)):
-                    with self._step(path, new):
-                        self._create(writer, path, new)
+                    self._create(batches, path, new)
+            batches.send()
 
             changed = {path for path, _, new in plan.changes if is_directory(new)}
-            if not self._resources.sandbox.is_local:
+            if not self._sandbox.is_local:
                 # Copying a directory up from the image may alter the mtimes of those above it.
                 changed.update(above for path in (*directories, *changed) for above in ancestors(path))
             removed = {path for path, _, new in plan.changes if not is_directory(new)}
@@ -45,8 +92,8 @@ class Restore:
                 entry = lookup(plan.goal, path) or lookup(plan.present, path)
                 if entry and is_directory(entry):
                     self._disturbed.append(path)
-                    with self._step(path, entry):
-                        writer.set_directory(path, self._metadata(entry))
+                    batches.add(path, entry, "set_directory", self._metadata(entry))
+            batches.send()
 
     def roll_back(self) -> None:
         """Writes nothing to the store, whose disk may be the reason for it."""
@@ -54,7 +101,7 @@ class Restore:
         changes = [PathChange(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
         changes = [change for change in changes if change.old or change.new]
         back = _WayBack(plan.location, plan.present, plan.present, False, changes, self._links_back(changes))
-        with self._writer() as writer:
+        with self._sandbox.writing(), self._writer() as writer:
             for path, now, _ in changes:
                 if is_directory(now):
                     with suppress(FileNotFoundError):
@@ -71,33 +118,25 @@ class Restore:
                 holders[entry.link] = path
         return {path: holders[group] for path, group in linked.items() if holders.setdefault(group, path) != path}
 
-    @contextmanager
-    def _step(self, path: bytes, result: Entry | None) -> Iterator[None]:
-        # Noted first, because Ctrl-C may come just after the call. Only an error says that it did not happen.
-        before = {path: self._done[path]} if path in self._done else {}
-        self._done[path] = result
-        try:
-            yield
-        except Exception as error:
-            del self._done[path]
-            self._done.update(before)
-            if isinstance(error, OSError):
-                error.filename = path
-            raise
-
-    def _create(self, writer: Writer, path: bytes, entry: Entry) -> None:
-        if path in self._plan.links and writer.link(path, self._plan.links[path]):
-            return
+    def _create(self, batches: _Batches, path: bytes, entry: Entry) -> None:
+        objects, image = self._trees.objects, self._resources.image
+        if path in self._plan.links:
+            batches.add(path, entry, "link", self._plan.links[path])
+            if batches.send():
+                return
         if is_directory(entry):
-            writer.make_directory(path)
+            batches.add(path, entry, "make_directory")
         elif entry.kind == SYMLINK:
-            writer.write_symlink(path, self._trees.objects.get(entry.ref), self._metadata(entry))
+            batches.add(path, entry, "write_symlink", objects.get(entry.ref), self._metadata(entry))
         else:
-            ref = self._resources.image.stored(path, entry) if self._resources.image else entry.ref
-            writer.write_file(path, blobs.read(self._trees.objects, ref), self._metadata(entry))
+            chunks = blobs.read(objects, image.stored(path, entry) if image else entry.ref)
+            is_large = entry.size > blobs.WHOLE_FILE
+            batches.add(path, entry, "write_file", None if is_large else list(chunks), self._metadata(entry))
+            if is_large:
+                batches.send(chunks)
 
     def _writer(self) -> "closing[Writer]":
-        return closing(self._resources.sandbox.load_as_root(Writer, self._plan.location))
+        return closing(self._sandbox.load_in_helper(Writer, self._plan.location))
 
     def _metadata(self, entry: Entry) -> Metadata:
         return Metadata(entry.mode, entry.uid, entry.gid, None if self._plan.fresh else entry.mtime)

@@ -1,6 +1,7 @@
 """Keeps one directory's tree up to date, reading only what changed."""
 
 import json
+from contextlib import closing
 from dataclasses import dataclass
 from stat import S_ISDIR
 
@@ -9,7 +10,7 @@ from blake3 import blake3
 from agentrewind._environment.files import stat_cache
 from agentrewind._environment.files.contents import Progress, Reader
 from agentrewind._environment.files.image_files import ImageFiles
-from agentrewind._environment.files.tree import Entry, Trees, is_uncaptured
+from agentrewind._environment.files.tree import SYMLINK, Entry, Trees, is_uncaptured
 from agentrewind._errors import RewindError, WorkspaceTooLarge
 from agentrewind._sandbox.guest.read import Source
 from agentrewind._sandbox.guest.rules import Rule
@@ -48,8 +49,8 @@ class Root:
         self._resources, self._store, self._trees = resources, resources.store, resources.trees
         self._location = location
         self._settings = settings
-        load = resources.sandbox.load_as_root
-        self._source = load(Source, location)
+        load = resources.sandbox.load_in_helper
+        self.source = load(Source, location)
         self.scanner = load(Scanner, location, rules, settings.max_files, int(settings.max_bytes), settings.journal)
         self._cache_key = blake3(
             location + b"\0" + json.dumps(rules).encode() + resources.sandbox.boot.encode()
@@ -59,7 +60,7 @@ class Root:
 
     def close(self) -> None:
         self.scanner.close()
-        self._source.close()
+        self.source.close()
 
     def load_stats(self) -> None:
         if cached := stat_cache.load(self._store.db, self._cache_key):
@@ -85,7 +86,7 @@ class Root:
             problem = top if isinstance(top, str) else "no longer a directory"
             raise RewindError(f"{shown(self._location)} is {problem}. Put that right, or move it away.")
         if changes:
-            reader = self._reader()
+            reader = self._reader(self.source)
             entries = reader.entries(changes, self._resources.image)
             self._files_read += len(entries)
             self._bytes_read += reader.total
@@ -93,9 +94,11 @@ class Root:
             self.tree = self._trees.apply(self.tree, entries)
         return self.tree
 
-    def store_again(self, path: bytes) -> None:
-        with self._store.objects.mending():
-            self._reader().entries({path: self.scanner.seen(path)}, None)
+    def store_again(self, path: bytes, entry: Entry) -> None:
+        """Works even if the helper that scanned has gone."""
+        source = self._resources.sandbox.load_in_helper(Source, self._location)
+        with closing(source), self._store.objects.mending():
+            self._reader(source).store([(path, entry.size, entry.kind == SYMLINK)])
 
     def uncaptured(self) -> dict[bytes, str]:
         """The paths that were skipped without being excluded, and why."""
@@ -104,8 +107,8 @@ class Root:
         self._skipped = set(reasons)
         return reasons
 
-    def _reader(self) -> Reader:
-        return Reader(self._trees.objects, self.scanner, self._source, self._resources.progress)
+    def _reader(self, source: Source) -> Reader:
+        return Reader(self._trees.objects, self.scanner, source, self._resources.progress)
 
     def _too_large(self, error: TooLarge) -> WorkspaceTooLarge:
         if error.by_count:

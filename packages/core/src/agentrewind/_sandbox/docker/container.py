@@ -1,10 +1,9 @@
 """Names a container, and says how much of it to cover. Making one contacts nothing."""
 
-import os
-import posixpath
 from collections.abc import Iterable
 
 from agentrewind._errors import RewindError
+from agentrewind._sandbox.paths import absolute
 from agentrewind._text import clip
 
 
@@ -32,11 +31,3 @@ class Container:
 
     def __repr__(self) -> str:
         return f"Container({self.name_or_id!r}, paths={self.paths!r})"
-
-
-def absolute(paths: Iterable[str], what: str) -> list[str]:
-    items = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    for path in items:
-        if not path.startswith("/") or "\0" in path:
-            raise RewindError(f"{clip(path, 80)!r} in `{what}` is not an absolute path in the container.")
-    return ["/" + posixpath.normpath(path).lstrip("/") for path in items]

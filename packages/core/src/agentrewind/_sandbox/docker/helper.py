@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 
 from agentrewind._errors import RewindError
-from agentrewind._sandbox.channel import BOOTSTRAP, LIST_PYTHONS, READY, Channel
+from agentrewind._sandbox.channel import BOOTSTRAP, LIST_PYTHONS, Channel, SandboxLost
 from agentrewind._sandbox.docker.engine import Client, explained
 from agentrewind._sandbox.docker.image import scratch_container
 from agentrewind._sandbox.guest.system import System
@@ -64,7 +64,7 @@ class _Exec:
         return True
 
 
-class Helper:
+class HelperStarter:
     """Nothing is installed. The code goes in through standard input, and ends with the connection."""
 
     def __init__(self, client: Client, container: str, image: str) -> None:
@@ -108,13 +108,6 @@ class Helper:
 
     def _try(self, container: str, python: list[str], borrowed: str = "", **options: object) -> Channel | None:
         pipe = _Exec(self._client, container, [*python, "-S", "-B", "-c", BOOTSTRAP], **options)
-        try:
-            if pipe.receive(len(READY)) == READY:
-                return Channel(pipe, borrowed)
-        except (EOFError, ConnectionError):
-            pass
-        except BaseException:
-            pipe.close()
-            raise
-        pipe.close()
+        with suppress(SandboxLost):
+            return Channel(pipe, borrowed)
         return None

@@ -43,11 +43,17 @@ class Origin:
 class Image:
     def __init__(self, client: Client, image: str, origin: Origin | None = None) -> None:
         self.id = image
-        self.origin = origin
+        self._origin = origin
         self._client = client
 
+    def unchanged(self, files: Iterator[tuple[bytes, int, int]]) -> Set[bytes]:
+        """Any write sets a file's ctime, and no program can put that back."""
+        if not (origin := self._origin):
+            return set()
+        old = {path for path, ctime, device in files if ctime < origin.created and device == origin.device}
+        return old and old - origin.displaced()
+
     def read(self, paths: Set[bytes]) -> Iterator[tuple[bytes, int, IO[bytes]]]:
-        """Each path with its size and content, which must be read before the next."""
         if not paths:
             return
         missing = set(paths)

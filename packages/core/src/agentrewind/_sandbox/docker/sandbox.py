@@ -1,45 +1,34 @@
 """A running container's file system, reached through a helper inside it."""
 
 import os
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from agentrewind._sandbox.channel import Channel
+from agentrewind._sandbox.coverage import Coverage, mount_points, real_paths
 from agentrewind._sandbox.docker import engine
 from agentrewind._sandbox.docker.container import Container
-from agentrewind._sandbox.docker.coverage import Coverage, mount_points, real_paths, within
-from agentrewind._sandbox.docker.helper import Helper
+from agentrewind._sandbox.docker.helper import HelperStarter
 from agentrewind._sandbox.docker.image import Image, Origin
 from agentrewind._sandbox.guest.rules import Rule
 from agentrewind._sandbox.guest.system import System
-from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._sandbox.paths import within
+from agentrewind._sandbox.sandbox import ROOT, Sandbox
 from agentrewind._text import shown
-
-_ROOT = "0"
 
 
 class ContainerSandbox(Sandbox):
     def __init__(self, container: Container) -> None:
-        super().__init__("/")
-        self.is_local = False
-        self._channels: dict[str, Channel] = {}
-        self._lock = threading.Lock()
+        super().__init__()
         self._client = engine.connect()
         try:
             self._survey(container, engine.inspect_running(self._client, container.name_or_id))
         except BaseException:
             self.close()
             raise
-
-    def load[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
-        return cast(T, self._channel(self._user).load(kind, *args, **options))
-
-    def load_as_root[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
-        return cast(T, self._channel(_ROOT).load(kind, *args, **options))
 
     def rules(self, protected: Sequence[str]) -> list[Rule]:
         mounted = [
@@ -54,14 +43,13 @@ class ContainerSandbox(Sandbox):
         return [f"{shown(mount)} (a mount that is not in `paths`)" for mount in self._coverage.uncovered_mounts()]
 
     def close(self) -> None:
-        while self._channels:
-            self._channels.popitem()[1].close()
+        super().close()
         self._client.close()
 
     def _survey(self, container: Container, facts: dict[str, Any]) -> None:
         self._id = facts["Id"]
-        self._user = facts["Config"]["User"] if facts["Config"]["User"] not in ("", "root") else _ROOT
-        self._helper = Helper(self._client, self._id, facts["Image"])
+        self._agents_user = facts["Config"]["User"] if facts["Config"]["User"] not in ("", "root") else ROOT
+        self._starter = HelperStarter(self._client, self._id, facts["Image"])
         self.name = f"docker:{self._id[:12]}"
         self.boot = f"{self._id} {facts['State']['StartedAt']}"
         with closing(self.load_as_root(System)) as system:
@@ -89,9 +77,6 @@ class ContainerSandbox(Sandbox):
             "mounts": {target: mount["Source"] for target, mount in covered.items()},
         }
 
-    def _channel(self, user: str) -> Channel:
-        with self._lock:
-            if user not in self._channels or self._channels[user].broken:
-                engine.inspect_running(self._client, self._id)
-                self._channels[user] = self._helper.start(user)
-            return self._channels[user]
+    def _connect(self, user: str) -> Channel:
+        engine.inspect_running(self._client, self._id)
+        return self._starter.start(user)

@@ -1,4 +1,4 @@
-"""Runs where the environment is: in this process for a local directory, and inside the container otherwise.
+"""Runs where the environment is: in a helper process, on this machine or in a container or a remote sandbox.
 
 So it needs only the standard library of Python 3.6, and exchanges plain data. Each module imports all that it uses at
 the top, because the agent may remove the interpreter while it runs.

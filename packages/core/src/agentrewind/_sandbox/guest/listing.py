@@ -10,17 +10,15 @@ import os
 import unicodedata
 from contextlib import suppress
 
+from agentrewind._sandbox.guest.mounts import FUSE_OVERLAY, mounts
+
 _TRIES = 4
 
 
 def devices_that_reorder() -> "set[int]":
-    devices = set()
-    with suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
-        for line in table:
-            if line.partition(b" - ")[2].startswith(b"fuse.fuse-overlayfs "):
-                major, minor = line.split(b" ")[2].split(b":")
-                devices.add(os.makedev(int(major), int(minor)))
-    return devices
+    with suppress(OSError):
+        return {mount.device for mount in mounts() if mount.kind == FUSE_OVERLAY}
+    return set()
 
 
 def names_in(location: bytes, uncached: bool) -> "list[bytes]":

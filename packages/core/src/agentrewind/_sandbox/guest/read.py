@@ -11,6 +11,7 @@ _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 class Source:
     def __init__(self, root: bytes) -> None:
         self._root = root + b"/"
+        self._open: set[int] = set()
 
     def whole(self, files: "Iterable[tuple[bytes, int, bool]]") -> "list[bytes | OSError]":
         """Each is a path, its size, and whether it is a symlink."""
@@ -22,21 +23,29 @@ class Source:
                 results.append(error)
         return results
 
+    def followed(self, path: bytes) -> bytes:
+        """All of the file that a path leads to. The path may be absolute."""
+        location = os.path.realpath(os.path.join(self._root, path))
+        return _read(location, os.stat(location).st_size)
+
     def open(self, path: bytes) -> int:
         fd = os.open(self._root + path, _OPEN)
         if not S_ISREG(os.fstat(fd).st_mode):
             os.close(fd)
             raise FileNotFoundError(path)
+        self._open.add(fd)
         return fd
 
     def read(self, fd: int, size: int) -> bytes:
         return os.read(fd, size)
 
     def release(self, fd: int) -> None:
+        self._open.remove(fd)
         os.close(fd)
 
     def close(self) -> None:
-        pass
+        while self._open:
+            os.close(self._open.pop())
 
 
 def _read(location: bytes, size: int) -> bytes:

@@ -142,10 +142,6 @@ class Scanner:
     def knowledge(self) -> "dict[bytes, dict[bytes, Seen]]":
         return self.known
 
-    def seen(self, path: bytes) -> Seen:
-        directory, _, name = path.rpartition(b"/")
-        return self.known[directory][name]
-
     def _read_again(self, paths: "set[bytes]") -> None:
         self._written, self._written_in = paths, {path.rpartition(b"/")[0] for path in paths}
 

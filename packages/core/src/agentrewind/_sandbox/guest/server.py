@@ -5,12 +5,15 @@ import pickle
 import shutil
 import signal
 import struct
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 LENGTH = struct.Struct(">Q")
 PROTOCOL = 4
+_SECONDS_BETWEEN_CHECKS = 0.25
 
 
 class Stream:
@@ -26,8 +29,13 @@ class Server:
         os.open(os.devnull, os.O_RDONLY)
         self._objects: dict[int, Any] = {}
 
-    def serve(self, borrowed: str) -> None:
-        """`borrowed` is a directory that holds this interpreter only so that it could start."""
+    def serve(self, borrowed: str, parent: "int | None") -> None:
+        """`borrowed` is a directory that holds this interpreter only so that it could start.
+
+        With a `parent`, this ends with that process, even during a call or while a child of it has the other end.
+        """
+        if parent:
+            threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
         if borrowed:
             shutil.rmtree(borrowed)
         # `pkill python` is meant for the agent's own programs. A handler, unlike ignoring, is not inherited.
@@ -37,18 +45,24 @@ class Server:
             self._send((True, None))
             while True:
                 self._send(self._call(*self._receive()))
-        except (EOFError, BrokenPipeError):
+        except (EOFError, ConnectionError):
             pass
         finally:
-            for each in self._objects.values():
-                with suppress(Exception):
-                    each.close()
+            self._close_all()
+
+    def _close_all(self) -> None:
+        while self._objects:
+            with suppress(Exception):
+                self._objects.popitem()[1].close()
 
     def _call(self, key: int, target: Any, arguments: "list[Any]", options: "dict[str, Any]") -> "tuple[bool, Any]":
-        """`target` is the name of a method, or a class to make the object `key` from."""
+        """`target` is the name of a method, a class to make the object `key` from, or None to close all objects."""
         items = self._items() if Stream in arguments else iter(())
         try:
             arguments = [items if each is Stream else each for each in arguments]
+            if target is None:
+                self._close_all()
+                return True, None
             if not isinstance(target, str):
                 self._objects[key] = target(*arguments, **options)
                 return True, None
@@ -75,5 +89,13 @@ class Server:
 
     def _send(self, message: "tuple[bool, Any]") -> None:
         body = pickle.dumps(message, PROTOCOL)
-        self._output.write(LENGTH.pack(len(body)) + body)
+        self._output.write(LENGTH.pack(len(body)))
+        self._output.write(body)
         self._output.flush()
+
+
+def _end_with(parent: int) -> None:
+    # Linux can send a signal instead, but does so when the thread that started us ends.
+    while os.getppid() == parent:
+        time.sleep(_SECONDS_BETWEEN_CHECKS)
+    os._exit(0)

@@ -2,12 +2,12 @@
 
 import io
 import os
-import re
 import sys
 import tarfile
 from collections.abc import Iterable
 
 from agentrewind._sandbox.guest.listing import names_in
+from agentrewind._sandbox.guest.mounts import FUSE_OVERLAY, mounts
 
 _REDIRECTS = "/sys/module/overlay/parameters/redirect_dir"
 
@@ -15,10 +15,7 @@ _REDIRECTS = "/sys/module/overlay/parameters/redirect_dir"
 class System:
     def mounts(self) -> "dict[bytes, bool]":
         """Each mount point, and whether it is a directory."""
-        with open("/proc/self/mountinfo", "rb") as table:
-            escaped = [line.split(b" ")[4] for line in table]
-        points = [re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match.group(1), 8)]), each) for each in escaped]
-        return {point: os.path.isdir(point) for point in points}
+        return {mount.point: os.path.isdir(mount.point) for mount in mounts()}
 
     def real(self, paths: "Iterable[bytes]") -> "list[bytes]":
         return [os.path.realpath(path) for path in paths]
@@ -28,12 +25,11 @@ class System:
 
     def renames_by_copying(self) -> bool:
         """Whether a directory of the image can move only as a copy, so that no old file turns up at a new path."""
-        with open("/proc/self/mountinfo", "rb") as table:
-            root = [line.partition(b" - ")[2].split() for line in table if line.split(b" ")[4] == b"/"][-1]
-        if root[0] == b"overlay" and b"redirect_dir=on" not in root[-1] and os.path.exists(_REDIRECTS):
+        root = [mount for mount in mounts() if mount.point == b"/"][-1]
+        if root.kind == b"overlay" and b"redirect_dir=on" not in root.options and os.path.exists(_REDIRECTS):
             with open(_REDIRECTS) as default:
-                return b"redirect_dir=" in root[-1] or default.read().strip() == "N"
-        return root[0] == b"fuse.fuse-overlayfs"
+                return b"redirect_dir=" in root.options or default.read().strip() == "N"
+        return root.kind == FUSE_OVERLAY
 
     def pack_interpreter(self, directory: str) -> "tuple[bytes, list[str], str]":
         """An archive of all that this interpreter has loaded, and its command and home once unpacked in `directory`."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from stat import S_IMODE, S_IRWXU, S_ISDIR
-from typing import NamedTuple, Optional
+from typing import Any, NamedTuple, Optional
 
 TEMPORARY = b".agentrewind-restoring"
 """One fixed name, so that finishing an interrupted restore finds what it left."""
@@ -37,6 +37,19 @@ class Writer:
         opened, self._open = self._open, None
         if opened:
             os.close(opened[1])
+
+    def perform(self, calls: "list[tuple[str, tuple[Any, ...]]]", chunks: "Iterable[bytes]" = ()) -> "list[object]":
+        """Call methods by name until one fails, and return their results. The last of those is then the error.
+
+        An argument that is None stands for `chunks`, of a file that is too large to be sent with its call.
+        """
+        results: list[object] = []
+        for method, arguments in calls:
+            try:
+                results.append(getattr(self, method)(*(chunks if each is None else each for each in arguments)))
+            except OSError as error:
+                return [*results, error]
+        return results
 
     def unlock(self, path: bytes) -> None:
         """Make a directory writable until its metadata is set, and clear it of an earlier temporary file."""
@@ -112,17 +125,19 @@ class Writer:
             if S_IMODE(os.fstat(fd).st_mode) != metadata.mode:
                 raise
 
-    def obstacle(self, path: bytes) -> "str | None":
-        """Why the names in a directory cannot be changed, if they cannot."""
-        location = os.path.join(self._root, path)
-        if os.statvfs(location).f_flag & os.ST_RDONLY:
-            return "is on a read-only file system"
-        if os.stat(location).st_uid != os.geteuid() and not os.access(location, os.W_OK, effective_ids=True):
-            return "belongs to another user and is not writable"
-        return None
+    def obstacles(self, directories: "list[bytes]") -> "dict[bytes, str]":
+        """Those in which names cannot be changed, and why."""
+        found = {}
+        for path in directories:
+            location = os.path.join(self._root, path)
+            if os.statvfs(location).f_flag & os.ST_RDONLY:
+                found[path] = "is on a read-only file system"
+            elif os.stat(location).st_uid != os.geteuid() and not os.access(location, os.W_OK, effective_ids=True):
+                found[path] = "belongs to another user and is not writable"
+        return found
 
-    def is_mount(self, path: bytes) -> bool:
-        return os.path.ismount(os.path.join(self._root, path))
+    def mount_points(self, directories: "list[bytes]") -> "list[bytes]":
+        return [path for path in directories if os.path.ismount(os.path.join(self._root, path))]
 
     def free_bytes(self) -> int:
         location = self._root

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 
-from agentrewind._sandbox.docker.container import absolute
+from agentrewind._sandbox.paths import absolute
 
 type Execute = Callable[[str, Mapping[str, str] | None], str]
 

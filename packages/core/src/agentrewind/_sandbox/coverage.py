@@ -1,4 +1,4 @@
-"""Which paths of a container a rewind covers."""
+"""Which paths of a container or a remote machine a rewind covers."""
 
 import os
 import re
@@ -8,14 +8,11 @@ from pathlib import PurePosixPath
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.rules import Rule, literal
 from agentrewind._sandbox.guest.system import System
+from agentrewind._sandbox.paths import within
 from agentrewind._text import shown
 
 _KERNELS = ("/proc", "/sys", "/dev")
 _DOCKERS = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/sbin/docker-init", "/usr/sbin/docker-init")
-
-
-def within(path: str, top: str) -> bool:
-    return PurePosixPath(path).is_relative_to(top)
 
 
 def real_paths(system: System, paths: Iterable[str]) -> list[str]:
