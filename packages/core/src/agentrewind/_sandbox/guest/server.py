@@ -1,5 +1,6 @@
 """Serves the classes of this package over standard input and output, until the other end goes."""
 
+import gc
 import os
 import pickle
 import shutil
@@ -36,6 +37,8 @@ class Server:
         """
         if parent:
             threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        # A scan makes a tuple for every file, and no cycles.
+        gc.set_threshold(100_000)
         if borrowed:
             shutil.rmtree(borrowed)
         # `pkill python` is meant for the agent's own programs. A handler, unlike ignoring, is not inherited.
