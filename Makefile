@@ -4,10 +4,13 @@ GROUPS := --group dev --group bench --group browser --group openhands --group sw
 WEB_APP := packages/openhands_adapter/web-app-constraints.txt
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate \
-	--no-emit-package agentrewind $(addprefix --no-emit-package agentrewind-,bench langgraph openhands sweagent)
+	--no-emit-package agentrewind $(addprefix --no-emit-package agentrewind-,bench langgraph openhands smolagents sweagent)
 
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE
+
+QUICK_TESTS := tests/conformance $(addprefix tests/core/,config turn run/test_api.py run/test_parts.py run/test_rewind.py \
+	files/test_exact.py files/test_foreign.py files/test_host_locks.py files/test_keep.py files/test_rollback.py)
 
 # `make test-lowest` has three environments, as a harness lifts the core's dependencies above their floors.
 LOWEST := core langgraph harnesses
@@ -19,11 +22,12 @@ LOWEST_PACKAGES_langgraph := --all-extras \
 	$(foreach name,bench langgraph_adapter,-e packages/$(name) -r packages/$(name)/pyproject.toml)
 LOWEST_TESTS_langgraph := tests/langgraph_adapter/test_providers.py tests/conformance/test_promises.py \
 	tests/bench/test_ray.py -k 'test_providers or middleware] or rewindable] or (test_ray and local)'
-LOWEST_PACKAGES_harnesses := -e packages/openhands_adapter -e 'packages/sweagent_adapter[mini]' --group lowest-harnesses
+LOWEST_PACKAGES_harnesses := -e packages/openhands_adapter -e packages/smolagents_adapter \
+	-e 'packages/sweagent_adapter[mini]' --group lowest-harnesses
 LOWEST_TESTS_harnesses := tests/conformance/test_promises.py tests/openhands_adapter/test_plugin.py \
-	-k 'openhands] or mini] or without_the_in_process_piece'
+	-k 'openhands] or mini] or smolagents-code] or without_the_in_process_piece'
 
-.PHONY: install demo test test-install test-web-app test-overlay2 test-lowest lint format bench bench-audit bench-view constraints
+.PHONY: install demo test test-quick test-install test-web-app test-overlay2 test-lowest lint format bench bench-audit bench-view constraints
 
 install: .venv/.installed
 
@@ -32,6 +36,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+# For the inner loop: the core's policy and its main promises, with no real harness.
+test-quick: install
+	$(BIN)/pytest -n 2 $(QUICK_TESTS) -k 'not (conformance or test_listing) or minimal' $(ARGS)
 
 # Installs the last commit outside the checkout, as users do.
 test-install: install

@@ -22,7 +22,10 @@ with Run.open("bench", sys.argv[1], sys.argv[2]) as run:
         file.write(b"changed")
     run.checkpoint()
     run.rewind(0)
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+import psutil
+helpers = [each.pid for each in psutil.Process().children()]
+assert helpers
+print(sum(int(re.search(r"VmHWM:\\s*(\\d+)", open(f"/proc/{pid}/status").read())[1]) for pid in ["self", *helpers]))
 """
 
 
@@ -73,7 +76,7 @@ def growing_context(scratch: Path) -> tuple[int, int]:
 
 
 def peak_memory(workspace: Path, store: Path, edited: Path) -> int:
-    """Of a new process that checkpoints, edits, checkpoints and rewinds."""
+    """Of a new process that checkpoints, edits, checkpoints and rewinds, plus that of its helper."""
     kilobytes = int(subprocess.check_output([sys.executable, "-c", _PEAK, workspace, store, edited]))
     shutil.rmtree(store)
     return kilobytes * 1024

@@ -70,6 +70,6 @@ def _engine_timed(lane: Lane) -> Iterator[None]:
         return run
 
     with ExitStack() as stack:
-        for name in ("checkpoint", "set_acting"):
+        for name in ("checkpoint", "set_agent_active"):
             stack.enter_context(patch.object(LiveRun, name, timed(getattr(LiveRun, name))))
         yield

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks import trees
 from benchmarks.contenders import AgentRewind, Contender, Restic, ShadowGit
 
@@ -24,7 +26,7 @@ class Times:
     rewind: float
     """0 for a tool that has none."""
     bytes_read_in_step: float
-    """By this process, so it says nothing about git or restic."""
+    """By this process and its helper. It says nothing about git or restic."""
 
 
 def measure_all(workspace: Path, scratch: Path) -> dict[str, Times]:
@@ -58,12 +60,13 @@ def timed(work: Callable[[], object]) -> float:
 def _measure(contender: Contender, workspace: Path, steps: int, rewinds: int) -> Times:
     first = timed(contender.checkpoint)
     os.sync()
-    step_times, read = [], []
+    step_times = []
     for _ in range(steps):
         trees.edit(workspace)
-        before = _bytes_read()
         step_times.append(timed(contender.checkpoint))
-        read.append(_bytes_read() - before)
+    trees.edit(workspace)
+    # In a step of its own, as finding the helper disturbs the timing.
+    read = _bytes_read_by(contender.checkpoint)
     rewind_times = []
     for _ in range(rewinds):
         point, expected = contender.checkpoint(), trees.edited(workspace)
@@ -71,8 +74,11 @@ def _measure(contender: Contender, workspace: Path, steps: int, rewinds: int) ->
         rewind_times.append(timed(partial(contender.rewind, point)))
         if trees.edited(workspace) != expected:
             raise AssertionError(f"{contender} did not put the files back")
-    return Times(first, median(step_times), median(rewind_times or [0]), median(read))
+    return Times(first, median(step_times), median(rewind_times or [0]), read)
 
 
-def _bytes_read() -> int:
-    return int(Path("/proc/self/io").read_text().split()[1])
+def _bytes_read_by(work: Callable[[], object]) -> int:
+    processes = [psutil.Process(), *psutil.Process().children()]
+    before = sum(each.io_counters().read_chars for each in processes)
+    work()
+    return int(sum(each.io_counters().read_chars for each in processes) - before)

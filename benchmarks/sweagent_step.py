@@ -16,7 +16,7 @@ from swerex.deployment.docker import DockerDeployment
 from swerex.deployment.remote import RemoteDeployment
 
 from agentrewind import RewindConfig
-from agentrewind_sweagent._sweagent.attempts import equip
+from agentrewind_sweagent._sweagent.hook import equip
 from agentrewind_sweagent._sweagent.tools import add_tools
 from benchmarks.lanes import Added, Lane, compare
 

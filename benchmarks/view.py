@@ -15,7 +15,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from agentrewind._cli.common import open_history
 from agentrewind._view import page, report
-from agentrewind.adapter import Context, Message, Recovery, ToolCall
+from agentrewind.adapter import Context, Harness, Message, ToolCall, Turn
 
 _SMALL, _LARGE = 200, 2_000
 _REWIND_EVERY, _REWIND_BY = 50, 5
@@ -35,6 +35,22 @@ _STEP_UP = """() => {
 }"""
 
 
+class Conversation(Harness):
+    name = "benchmark"
+
+    def __init__(self) -> None:
+        self.messages = [Message("task", "user", "Make the tests pass.")]
+
+    def save(self) -> Context:
+        return Context(self.messages)
+
+    def restore(self, context: Context) -> None:
+        self.messages = list(context.transcript)
+
+    def append(self, message: Message) -> None:
+        self.messages.append(message)
+
+
 def record(workspace: Path, store: Path, checkpoints: int) -> None:
     """Each step edits a file, and adds a call and a result of about 1 KB."""
     choose = random.Random(0)
@@ -42,32 +58,28 @@ def record(workspace: Path, store: Path, checkpoints: int) -> None:
     workspace.mkdir()
     for file in files:
         file.write_text("".join(f"value{line} = {line}\n" for line in range(200)))
-    transcript = [Message("task", "user", "Make the tests pass.")]
+    conversation = Conversation()
     config = {"max_rewinds": checkpoints, "on_stall": "off"}
-    with closing(Recovery("job", workspace, harness="benchmark", store=store, config=config)) as recovery:
-        recovery.begin(None, transcript)
-        recovery.step(Context(transcript))
+    with Turn.open("job", workspace, conversation, store=store, config=config) as turn:
+        turn.before_model()
         head = 0
         while head < checkpoints - 1:
             if head % _REWIND_EVERY == _REWIND_BY * 2:
                 call = ToolCall(str(head), "rewind", {"checkpoint": head - _REWIND_BY, "lesson": "That was not it."})
-                result = recovery.answer(call)[0]
+                result = turn.answer(call).text
             else:
                 file = choose.choice(files)
                 call, result = (
                     ToolCall(str(head), "shell", {"command": f"edit {file.name}"}),
                     choose.randbytes(500).hex(),
                 )
-                recovery.acting(call)
                 file.write_text(file.read_text().replace(f"value{choose.randrange(200)} =", f"edit{head} ="))
-            transcript += [
+            conversation.messages += [
                 Message(f"a{head}", "assistant", "", [call]),
                 Message(f"t{head}", "tool", result, (), call.id),
             ]
-            while change := recovery.step(Context(transcript)):
-                transcript = list(change.restore.transcript if change.restore else transcript)
-                transcript.append(Message(f"n{head}", "note", change.message or ""))
-            head = int((recovery.token or "").partition(":")[2])
+            turn.before_model()
+            head = int((turn.token or "").partition(":")[2])
 
 
 def generate(store: Path, path: Path) -> None:

@@ -40,4 +40,4 @@ class Setting:
 def saved_parts(store, name):
     with closing(Store(store)) as opened, opened.using():
         history = History(opened, name)
-        return repr([history.run.cursor.notes, *(history.read(each.parts) for each in history.checkpoints)])
+        return repr([history.run.state, *(history.read(each.parts) for each in history.checkpoints)])

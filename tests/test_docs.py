@@ -10,7 +10,7 @@ import pytest
 import typer
 
 from agentrewind import Run
-from agentrewind._plugins import manager
+from agentrewind._cli.main import application
 from agentrewind.docker import Container
 from tests.script import ScriptedModel
 
@@ -42,6 +42,16 @@ def openhands_names(model):
     return {"Conversation": Conversation, "RewindAgent": RewindAgent, "llm": llm(model.url)}
 
 
+def smolagents_names(model):
+    from smolagents import CodeAgent
+
+    from agentrewind_smolagents import rewindable
+    from tests.smolagents_adapter.agents import client, code
+
+    model.script[:], model.metered = [code("final_answer('Done.')")], True
+    return {"CodeAgent": CodeAgent, "rewindable": rewindable, "model": client(model.url)}
+
+
 @pytest.mark.parametrize(
     "code", [pytest.param(code, id=f"{p.stem}-{n}") for p in PAGES for n, code in enumerate(blocks(p, "python"))]
 )
@@ -55,7 +65,9 @@ def test_python_runs(code, request, tmp_path, monkeypatch):
     names = {"Run": Run, "Container": Container, "task": "Do the task."}
     names |= {name: [] for name in ("tools", "my_tools", "others", "messages")}
     with ScriptedModel(["Done."]) as model:
-        if re.search("Middleware|rewindable", code):
+        if "CodeAgent" in code:
+            names |= smolagents_names(model)
+        elif re.search("Middleware|rewindable", code):
             names |= langgraph_names(model)
         if "RewindAgent" in code:
             names |= openhands_names(model)
@@ -72,9 +84,7 @@ def test_python_runs(code, request, tmp_path, monkeypatch):
 
 @cache
 def commands():
-    app = typer.Typer()
-    manager().hook.agentrewind_commands(app=app)
-    return typer.main.get_command(app).commands
+    return typer.main.get_command(application()).commands
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

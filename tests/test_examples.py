@@ -46,6 +46,18 @@ def test_langgraph(workspace, monkeypatch, name, mistake):
     assert not os.listdir(workspace)
 
 
+def test_smolagents(workspace, monkeypatch):
+    steps = ["rows = [1]", "rows.clear(); shell('touch junk')", "rewind(1, 'Keep the rows.')", "final_answer(rows)"]
+    with ScriptedModel([f"<code>{each}</code>" for each in steps]) as model:
+        model.metered = True
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        output = run("smolagents_agent.py", workspace, "scripted", "Do the task.")
+    assert output.endswith(" finished: [1]\n")
+    assert "Files put back: junk" in last(model.requests[3])
+    assert not os.listdir(workspace)
+
+
 def test_the_config_in_the_docs_loads_and_every_key_is_described():
     page = (ROOT / "docs/configuration.md").read_text()
     assert (ROOT / "examples/rewind.yaml").read_text() in page

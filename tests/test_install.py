@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-HEAVY = re.compile(r"lang|openhands|swe|mini|openai|litellm|numpy|scipy|pandas|polars|scikit|matplotlib|ray$", re.I)
+HEAVY = re.compile(
+    r"lang|openhands|smol|swe|mini|openai|litellm|numpy|scipy|pandas|polars|scikit|matplotlib|ray$", re.I
+)
 
 
 def run(*command, cwd):
@@ -48,7 +50,7 @@ def wheels(tmp_path_factory):
 def test_the_wheels_hold_every_file_of_the_source(wheels):
     packed = {name for path in wheels.values() for name in zipfile.ZipFile(path).namelist()}
     tracked = {path.split("/src/")[1] for path in run("git", "ls-files", "packages/*/src/*", cwd=ROOT).split()}
-    assert len(wheels) == 5 and not tracked - packed
+    assert len(wheels) == 6 and not tracked - packed
 
 
 @pytest.mark.install
@@ -78,10 +80,10 @@ def test_the_demo_runs_from_wheels_and_from_a_git_url(installer, wheels, tmp_pat
 
     install(wheels["agentrewind"], wheels["agentrewind_langgraph"])
     # A harness takes minutes to install, so these only show that their commands load.
-    install("--no-deps", *(wheels[f"agentrewind_{name}"] for name in ("bench", "openhands", "sweagent")))
+    install("--no-deps", *(wheels[f"agentrewind_{name}"] for name in ("bench", "openhands", "smolagents", "sweagent")))
     assert all(name in run(command, "--help", cwd=tmp_path) for name in ("bench", "openhands", "sweagent"))
     assert "3 of 3 git-ignored fixtures" in run(command, "demo", cwd=tmp_path)
-    assert ["archive_info" in each for each in origins()] == [True] * 5
+    assert ["archive_info" in each for each in origins()] == [True] * 6
 
     run(uv, "pip", "uninstall", "-p", python, *wheels, cwd=tmp_path)
     install(*(f"git+{ROOT.as_uri()}#subdirectory=packages/{name}" for name in ("core", "langgraph_adapter")))

@@ -1,53 +1,7 @@
-import json
-from functools import cached_property
-
 import pytest
 
-from tests import warm
-from tests.command import agentrewind
-from tests.conformance import harnesses
-from tests.conformance.harnesses import HARNESSES, dialect, turn
-from tests.script import ScriptedModel, assert_no_orphans, unmerged
-
-
-class Agent:
-    """One conversation in one harness."""
-
-    def __init__(self, harness, model, workspace, state):
-        self.config = {}
-        self.status = None
-        self.dialect = dialect(harness, state)
-        self._harness, self._model = harness, model
-        self._arguments = [model.url, str(workspace), str(state)]
-
-    def play(self, *script, say="Do the task."):
-        """Runs a turn, and returns the requests that the model got."""
-        self._model.script[:], self._model.requests[:] = map(self.dialect.translate, script), []
-        self.status = turn(self._harness, *self._arguments, self.config, say)
-        assert not self._model.script, "the agent stopped before the script did"
-        for request in self._model.requests:
-            assert_no_orphans(request)
-        return list(map(unmerged, self._model.requests))
-
-    def play_until_killed(self, *script, say="Do the task."):
-        """In a process of its own, which a command of the script kills with `kill -9 $PPID`."""
-        self._model.script[:], self._model.requests[:] = map(self.dialect.translate, script), []
-        arguments = json.dumps([*self._arguments, self.config, say])
-        imports = f"import tests.{HARNESSES[self._harness][0]}.agents\n{self.dialect.slow_imports}"
-        done = warm.run(imports, harnesses.__file__, self._harness, arguments)
-        assert done.returncode == -9, done.stdout + done.stderr
-        return list(map(unmerged, self._model.requests))
-
-    @cached_property
-    def run(self):
-        (only,) = json.loads(agentrewind("runs", "--json").stdout)
-        return only["name"]
-
-    def command(self, name, *arguments):
-        return agentrewind(name, self.run, *arguments).stdout
-
-    def log(self):
-        return json.loads(self.command("log", "--json"))
+from tests.conformance.agent import playing
+from tests.conformance.harnesses import HARNESSES
 
 
 def pytest_generate_tests(metafunc):
@@ -57,8 +11,5 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def agent(request, workspace, tmp_path):
-    (tmp_path / "state").mkdir()
-    with ScriptedModel() as model:
-        agent = Agent(request.param, model, workspace, tmp_path / "state")
+    with playing(request.param, workspace, tmp_path / "state") as agent:
         yield agent
-        agent.dialect.close()

@@ -9,7 +9,10 @@ import json
 import sys
 from importlib import import_module
 
+from tests.script import unmerged
+
 HARNESSES = {
+    "minimal": ("minimal",),
     "middleware": ("langgraph_adapter", "sync", "with_middleware"),
     "middleware-async": ("langgraph_adapter", "async", "with_middleware"),
     "deepagents": ("langgraph_adapter", "sync", "deep_agent"),
@@ -17,6 +20,8 @@ HARNESSES = {
     "rewindable-async": ("langgraph_adapter", "async", "own_graph"),
     "openhands": ("openhands_adapter", "run"),
     "openhands-async": ("openhands_adapter", "arun"),
+    "smolagents-code": ("smolagents_adapter", "code"),
+    "smolagents-tools": ("smolagents_adapter", "tools"),
     "mini": ("sweagent_adapter", "local"),
     "mini-docker": ("sweagent_adapter", "docker"),
     "sweagent": ("sweagent_adapter", "sweagent"),
@@ -31,11 +36,22 @@ class Dialect:
     whole_machine = False
     """Whether there is nothing outside the workspace."""
     unknown_argument = "no argument `self`"
+    needs_usage = False
+    """Whether its client fails on a reply with no token counts."""
+    raised = ""
+    """What the list of checkpoints puts before the output of a command that failed."""
     slow_imports = ""
     """Code that loads what a turn needs, beyond what its `agents` module does."""
 
     def translate(self, reply):
         return reply
+
+    def unmerged(self, request):
+        return unmerged(request)
+
+    def listed(self, command):
+        """The call that runs a command, as the list of checkpoints shows it."""
+        return f"{self.shell}({command})"
 
     def wording(self, request):
         return {tool["function"]["name"]: tool["function"]["description"] for tool in request["tools"]}

@@ -1,6 +1,5 @@
 """A person rewinds from the command line."""
 
-from agentrewind import plugins
 from tests.script import last, meanwhile, sh
 
 
@@ -21,22 +20,6 @@ def test_a_live_run_goes_back_at_its_next_step(agent, workspace):
 
 def test_a_queued_rewind_holds_back_the_finish(agent, workspace):
     requests = agent.play(sh("touch bad"), meanwhile(lambda: agent.command("rewind", 0), "Done."), "Done.")
-    assert not (workspace / "bad").exists()
-    assert requests[2]["messages"][:-1] == requests[0]["messages"]
-
-
-def test_a_rewind_that_is_queued_during_the_checks_holds_back_the_finish(agent, workspace, plug_in):
-    class Person:
-        asked = False
-
-        @plugins.hookimpl
-        def agentrewind_event(self, event):
-            if event.kind == "check" and not self.asked:
-                self.asked = agent.command("rewind", 0)
-
-    plug_in(Person())
-    agent.config = {"checks": ["true"]}
-    requests = agent.play(sh("touch bad"), "Done.", "Done.")
     assert not (workspace / "bad").exists()
     assert requests[2]["messages"][:-1] == requests[0]["messages"]
 

@@ -1,11 +1,11 @@
 """The promises that every adapter keeps, judged by the model's requests and the files on disk."""
 
 import os
-import shutil
 
 import pytest
 
-from agentrewind import RewindError, plugins
+from agentrewind import RewindError
+from tests.gauge import Gauge
 from tests.oracle import listing
 from tests.script import LIST, Failure, everything, last, meanwhile, rewind, sh
 
@@ -28,7 +28,7 @@ def test_context_and_files_go_back_together(agent, workspace):
     )
     assert listing(workspace) == then[0]
     assert requests[3]["messages"][:-1] == requests[1]["messages"]
-    assert requests[3]["tools"] == requests[1]["tools"]
+    assert requests[3].get("tools") == requests[1].get("tools")
     assert requests[3]["messages"][-1]["role"] == "user"
     assert "Leave data alone." in last(requests[3])
     assert "RUINED" not in everything(requests[3])
@@ -89,8 +89,10 @@ def test_a_rewind_can_be_undone(agent, workspace):
 def test_the_list_says_what_came_next_and_how_it_ended(agent):
     requests = agent.play(sh("echo v2 > app.py"), sh("echo boom; (exit 3)"), LIST, "Done.")
     lines = last(requests[3]).splitlines()
-    assert f"0: {agent.dialect.shell}(echo v2 > app.py) -> (no output) | changed: app.py" in lines
-    assert f"1: {agent.dialect.shell}(echo boom; (exit 3)) -> FAILED boom Exit code 3." in lines
+    assert f"0: {agent.dialect.listed('echo v2 > app.py')} -> (no output) | changed: app.py" in lines
+    assert (
+        f"1: {agent.dialect.listed('echo boom; (exit 3)')} -> FAILED {agent.dialect.raised}boom Exit code 3." in lines
+    )
 
 
 def test_a_bad_request_changes_nothing_and_says_why(agent, workspace):
@@ -136,49 +138,9 @@ def test_other_peoples_changes_are_kept_and_listed(agent, workspace):
     assert "Changed by someone else since that checkpoint, and kept: app.py, between-turns" in last(requests[-1])
 
 
-class Gauge:
-    """A part that can be told to fail."""
-
-    name = "gauge"
-
-    def __init__(self):
-        self.value, self.failing = 0, set()
-
-    @plugins.hookimpl
-    def agentrewind_parts(self):
-        return [self]
-
-    def capture(self):
-        self._fail("capture")
-        return self.value
-
-    def check(self, state):
-        self._fail("check")
-
-    def restore(self, state):
-        self._fail("restore")
-        self.value = state
-        self._fail("halfway")
-
-    def turn(self, value, *failing):
-        self.value, self.failing = value, set(failing)
-
-    def _fail(self, step):
-        if step in self.failing:
-            raise OSError("the gauge is stuck")
-
-
-def test_a_plugins_part_goes_back_too(agent, plug_in):
+def test_when_the_environment_cannot_go_back_the_context_stays(agent, workspace, plug_in):
     gauge = plug_in(Gauge())
-    requests = agent.play(meanwhile(lambda: gauge.turn(5), sh("ls")), rewind(0), "Done.")
-    assert gauge.value == 0
-    assert "Also restored: gauge" in last(requests[-1])
-
-
-@pytest.mark.parametrize("step", ["check", "restore"])
-def test_when_the_environment_cannot_go_back_the_context_stays(agent, workspace, plug_in, step):
-    gauge = plug_in(Gauge())
-    requests = agent.play(sh("touch x"), meanwhile(lambda: gauge.turn(5, step), rewind(0)), "Done.")
+    requests = agent.play(sh("touch x"), meanwhile(lambda: gauge.turn(5, "restore"), rewind(0)), "Done.")
     assert (workspace / "x").exists()
     assert requests[2]["messages"][: len(requests[1]["messages"])] == requests[1]["messages"]
     assert "The rewind failed" in last(requests[2])
@@ -194,19 +156,6 @@ def test_a_half_done_restore_stops_the_run_until_it_is_completed(agent, workspac
     assert (gauge.value, (workspace / "x").exists()) == (0, False)
     assert "touch x" not in str(request["messages"])
     assert "Not x." in last(request)
-
-
-def test_a_failed_checkpoint_warns_and_the_agent_goes_on(agent, workspace, plug_in, caplog):
-    gauge = plug_in(Gauge())
-    requests = agent.play(
-        meanwhile(lambda: gauge.turn(0, "capture"), sh("touch x")),
-        meanwhile(lambda: gauge.turn(0), sh("touch y")),
-        rewind(0),
-        "Done.",
-    )
-    assert "No checkpoint was saved for this step" in caplog.text
-    assert not (workspace / "x").exists()
-    assert requests[3]["messages"][:-1] == requests[0]["messages"]
 
 
 def test_a_deleted_workspace_comes_back(agent, workspace):
@@ -238,11 +187,10 @@ def test_kill_9_in_mid_step_resumes_aligned(agent, workspace, tmp_path):
     assert requests[0]["messages"][: len(before[1]["messages"])] == before[1]["messages"]
 
 
-def test_a_rewind_is_refused_when_the_store_has_lost_data(agent, workspace, store):
-    def lose_packs():
-        shutil.rmtree(store / "packs")
-        (store / "packs").mkdir()
-
-    requests = agent.play(sh("rm -r data; touch x"), meanwhile(lose_packs, rewind(0)), "Done.")
-    assert "The rewind failed" in last(requests[2])
-    assert (workspace / "x").exists()
+def test_a_turn_with_no_config_keeps_what_the_run_excludes(agent, workspace):
+    (workspace / ".env").write_text("first")
+    agent.config = {"exclude": [".env"]}
+    agent.play(sh("touch x"), "Done.")
+    agent.config = None
+    agent.play(sh("ls"), sh("echo second > .env"), "Done.", say="Go on.")
+    assert ".env" not in str([each["changed"] for each in agent.log()["checkpoints"]])

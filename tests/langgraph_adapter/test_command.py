@@ -10,7 +10,9 @@ import time
 
 import pytest
 
-from tests.command import COMMAND, agentrewind
+from agentrewind import RewindError
+from agentrewind_langgraph._agent import calls
+from tests.command import COMMAND, agentrewind, in_process
 from tests.oracle import listing
 from tests.script import Call, Failure, last, rewind, sh
 
@@ -51,7 +53,7 @@ def test_a_run_rewinds_a_repository_and_shows_its_steps(start, model, workspace,
 def test_commands_of_one_reply_run_in_order_and_can_time_out(start, model, workspace):
     slow = Call("shell", {"command": "sleep 600", "timeout": 1})
     model.script += [[sh("sleep 0.2; echo 1 >> log"), sh("echo 2 >> log"), slow], "Done."]
-    agentrewind(*start)
+    in_process(*start)
     assert (workspace / "log").read_text() == "1\n2\n"
     assert last(model.requests[1]) == "Stopped after 1 s."
 
@@ -78,19 +80,19 @@ def test_ctrl_c_stops_the_command_and_says_how_to_go_on(start, model, workspace)
     with pytest.raises(ProcessLookupError):
         os.kill(int((workspace / "pid").read_text()), 0)
     model.script += ["Done."]
-    agentrewind("run", "--resume", "job")
+    in_process("run", "--resume", "job")
     assert not os.listdir(workspace)
 
 
 def test_a_finished_run_takes_a_further_task_or_a_rewind(start, model, workspace):
     model.script += [sh("touch x"), "All done.", "Done.", "Done."]
-    agentrewind(*start)
+    in_process(*start)
     assert "has finished" in one_line(agentrewind("run", "--resume", "job", check=False))
     assert "already a run called job" in one_line(agentrewind(*start, check=False))
-    agentrewind("run", "--resume", "job", "And more.")
+    in_process("run", "--resume", "job", "And more.")
     assert [message["content"] for message in model.requests[2]["messages"][-2:]] == ["All done.", "And more."]
-    agentrewind("rewind", "job", 0, "--lesson", "Not x.")
-    agentrewind("run", "--resume", "job")
+    in_process("rewind", "job", 0, "--lesson", "Not x.")
+    in_process("run", "--resume", "job")
     assert model.requests[3]["messages"][:-1] == model.requests[0]["messages"]
     assert "Not x." in last(model.requests[3])
 
@@ -98,8 +100,8 @@ def test_a_finished_run_takes_a_further_task_or_a_rewind(start, model, workspace
 def test_the_step_limit_stops_a_run_that_can_be_resumed(start, model):
     model.script += [sh("ls"), sh("pwd"), "Done."]
     assert agentrewind(*start, "--max-steps", 2, check=False).returncode == 1
-    assert json.loads(agentrewind("log", "job", "--json").stdout)["state"] == "stopped"
-    agentrewind("run", "--resume", "job")
+    assert json.loads(in_process("log", "job", "--json"))["state"] == "stopped"
+    in_process("run", "--resume", "job")
     assert model.requests[2]["messages"][-1]["role"] == "tool"
 
 
@@ -112,11 +114,13 @@ def test_a_refusal_by_the_model_is_one_line(start, model, failure, said):
     assert said in one_line(agentrewind(*start, check=False))
 
 
-def test_an_unreachable_model_is_one_line(start):
+def test_an_unreachable_model_is_one_line(start, monkeypatch):
+    monkeypatch.setattr(calls, "_SHORT_PATIENCE", 0)
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{bound.getsockname()[1]}/v1"
-        assert f"Cannot reach the model at {url}" in one_line(agentrewind(*start, "--base-url", url, check=False))
+        with pytest.raises(RewindError, match=rf"\ACannot reach the model at {url}.*\Z"):
+            in_process(*start, "--base-url", url)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from langchain.agents import create_agent
 from agentrewind import RewindError
 from agentrewind.adapter import saved_run
 from agentrewind_langgraph import RewindMiddleware
-from tests.command import agentrewind
+from tests.command import in_process
 from tests.core.files.support import texts
 from tests.langgraph_adapter.agents import chat, task, thread
 from tests.script import everything, last, rewind, sh
@@ -21,7 +21,7 @@ def test_a_fork_goes_on_in_its_own_directory_with_the_lessons(model, workspace, 
     model.script += [sh("mkdir sub; cd sub"), sh("touch wrong"), rewind(1, "Not that."), sh("touch first"), "Done."]
     *_, ending = agent(model, workspace).stream(task(), stream_mode="custom")
     copy = tmp_path / "copy"
-    agentrewind("fork", ending["run"], 1, "--to", copy, "--name", "copy", "--lesson", "Try the second way.")
+    in_process("fork", ending["run"], 1, "--to", copy, "--name", "copy", "--lesson", "Try the second way.")
 
     model.script += [sh("touch second"), "Done.", rewind(0, "Start again."), "Done."]
     resumed = agent(model, copy, saver, resume="copy")

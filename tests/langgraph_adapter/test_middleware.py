@@ -18,9 +18,11 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.channels import Topic
 from langgraph.prebuilt import ToolRuntime
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command
 
-from agentrewind_langgraph import RewindMiddleware, rewind_tools
+from agentrewind import RewindError
+from agentrewind.adapter import saved_run
+from agentrewind_langgraph import RewindMiddleware, _state, rewind_tools
 from tests.langgraph_adapter.agents import chat, deep_agent, shell_in, task, thread, with_middleware
 from tests.script import LIST, Call, ScriptedModel, assert_no_orphans, everything, last, rewind, sh
 
@@ -59,17 +61,18 @@ def test_lessons_survive_a_summarization(summarizing, model):
         assert_no_orphans(request)
 
 
-def test_a_lesson_that_was_summarized_away_is_added_at_the_end_and_stays_there(model, workspace):
-    class Forgetful(AgentMiddleware):
-        def before_model(self, state, runtime):
-            return {"messages": Overwrite(state["messages"][:1])} if len(model.requests) == 2 else None
+def test_a_lesson_that_only_the_request_lacks_is_added_at_its_end(model, workspace):
+    class Trimming(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            messages = request.messages
+            return handler(request.override(messages=[messages[0], *messages[2:]] if model.requests[1:] else messages))
 
-    model.script += [rewind(0, "LESSON"), sh("ls"), sh("pwd"), rewind(3, "OTHER"), "Done."]
-    with_middleware(model.url, workspace, None, more=[Forgetful()]).invoke(task())
-    reminded, following, rewound = (request["messages"] for request in model.requests[2:])
-    assert [message["content"].count("LESSON") for message in reminded] == [0, 1]
-    assert following[:2] == reminded == rewound[:-1]
-    assert [everything(request).count("LESSON") for request in model.requests[3:]] == [1, 1]
+    model.script += [rewind(0, "LESSON"), sh("ls"), sh("pwd"), "Done."]
+    middleware = [Trimming(), RewindMiddleware(workspace)]
+    create_agent(chat(model.url), [shell_in(workspace)], middleware=middleware).invoke(task())
+    assert "LESSON" in last(model.requests[2])
+    assert model.requests[3]["messages"][:-2] == model.requests[2]["messages"]
+    assert everything(model.requests[3]).count("LESSON") == 1
 
 
 def test_a_message_that_a_rewind_carried_outlasts_a_summarization_as_a_guard_left_it(model, workspace, saver):
@@ -207,3 +210,22 @@ def test_the_tools_alone_never_claim_a_rewind(model, workspace):
     model.script += [rewind(0), "Done."]
     create_agent(chat(model.url), [shell_in(workspace), *rewind_tools()]).invoke(task())
     assert "Nothing was done" in last(model.requests[1])
+
+
+def test_the_state_is_serialized_once_for_each_step_and_once_at_the_end(model, workspace, monkeypatch):
+    saves, save = [], _state.StateCodec.save
+    monkeypatch.setattr(_state.StateCodec, "save", lambda *arguments: saves.append(1) or save(*arguments))
+    model.script += [sh("touch x"), sh("touch y"), "Done."]
+    with_middleware(model.url, workspace, None).invoke(task())
+    assert len(saves) == 4
+
+
+def test_an_application_names_its_run_and_keeps_its_secrets(model, workspace, monkeypatch):
+    monkeypatch.setenv("APP_KEY", "secret")
+    options = {"run": "mine", "harness": "my app", "details": {"model": "m"}, "withheld": "APP_KEY"}
+    model.script += [sh("echo $APP_KEY."), "Done."]
+    create_agent(chat(model.url), middleware=[RewindMiddleware(workspace, shell=True, **options)]).invoke(task())
+    assert last(model.requests[1]).strip() == "."
+    assert (saved_run("mine").harness, saved_run("mine").details) == ("my app", {"model": "m"})
+    with pytest.raises(RewindError, match="name different runs"):
+        RewindMiddleware(workspace, run="mine", resume="other")

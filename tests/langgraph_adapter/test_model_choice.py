@@ -6,11 +6,12 @@ import sys
 import pytest
 
 from agentrewind import RewindError
-from agentrewind.adapter import Recovery, saved_run
+from agentrewind.adapter import Turn, saved_run
 from agentrewind.endpoints import KEY_VARIABLES
-from agentrewind_langgraph._agent.job import HARNESS, Job
+from agentrewind_langgraph._agent.job import HARNESS, Job, Options
 from agentrewind_langgraph._agent.providers import PROVIDERS, Earlier, choose
 from tests.core.mirror.support import Machine, push
+from tests.minimal.harness import Minimal
 from tests.script import Failure, sh
 
 MINE, OTHER = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
@@ -91,20 +92,26 @@ def test_a_missing_package_gives_the_line_that_installs_it(monkeypatch, name):
 
 def test_a_run_that_names_no_provider_is_on_chat_completions(keys, workspace):
     details = {"model": "gpt-4.1", "base_url": PROVIDERS["openai"].own_url}
-    Recovery("job", workspace, harness=HARNESS, details=details).close()
-    job = Job.resumed("job", None, None, None)
-    job.choose_model(None, None, None)
+    harness = Minimal()
+    harness.name = HARNESS
+    Turn.open("job", workspace, harness, details=details).close()
+    job = Job.resumed("job", Options())
     assert (job.model.provider.name, job.model.name) == ("openai_chat", "gpt-4.1")
 
 
-def test_only_its_own_key_reaches_a_provider_and_none_reaches_a_command(job, keys, workspace, tmp_path, store):
-    own = PROVIDERS[job.options["provider"] or "openai_chat"].key_variables[0]
-    job.model.key = f"secret-{own}"
+@pytest.mark.parametrize("job", ["chat"], indirect=True)
+def test_no_key_reaches_a_command(job, keys, workspace, tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("services: [{start: 'env > service; sleep 600', ready: 'test -s service'}]")
     job.start(sh("env > shell"), "Done.", check=["env > check"], config=config)
     for name in ("shell", "check", "service"):
         assert "PATH=" in (workspace / name).read_text() and "secret-" not in (workspace / name).read_text()
+
+
+def test_only_its_own_key_reaches_a_provider(job, keys):
+    own = PROVIDERS[job.options["provider"] or "openai_chat"].key_variables[0]
+    job.model.key = f"secret-{own}"
+    job.start("Done.")
     sent = json.dumps(job.model.headers)
     assert {name for name in KEY_VARIABLES if f"secret-{name}" in sent} <= {
         own,

@@ -47,14 +47,17 @@ def with_session(model, workspace, *more, saver=None, **options):
     return create_agent(chat(model.url), middleware=[RewindMiddleware(workspace), session, *more], checkpointer=saver)
 
 
-@pytest.mark.parametrize("kind", ["middleware", "rewindable"])
-def test_the_built_in_shell_goes_back_and_lasts_into_the_next_turn(box, model, saver, kind):
-    if kind == "middleware":
-        middleware = [RewindMiddleware(lambda _: box.workspace, shell=True)]
-        agent = create_agent(chat(model.url), middleware=middleware, checkpointer=saver)
-    else:
-        inner = create_agent(chat(model.url), rewind_tools(shell=True), checkpointer=saver)
-        agent = rewindable(inner, box.workspace, at=["model"])
+def test_the_built_in_shell_goes_back_and_lasts_into_the_next_turn(box, model, saver):
+    middleware = [RewindMiddleware(lambda _: box.workspace, shell=True)]
+    assert_goes_back_and_lasts(create_agent(chat(model.url), middleware=middleware, checkpointer=saver), box, model)
+
+
+def test_the_built_in_shell_does_the_same_in_a_rewindable_graph(workspace, model, saver):
+    inner = create_agent(chat(model.url), rewind_tools(shell=True), checkpointer=saver)
+    assert_goes_back_and_lasts(rewindable(inner, workspace, at=["model"]), LocalBox(workspace), model)
+
+
+def assert_goes_back_and_lasts(agent, box, model):
     model.script += [*mistake(), SHOW, "Done."]
     agent.invoke(task(), thread())
     assert_undone(box, model)

@@ -12,14 +12,14 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from agentrewind import RewindError
-from agentrewind_langgraph import RewindMiddleware, rewindable
-from tests.command import agentrewind
+from agentrewind_langgraph import RewindMiddleware, _host, rewindable
+from tests.command import in_process
 from tests.langgraph_adapter.agents import chat, loop, shell_in, task, thread
 from tests.script import last, meanwhile, rewind, sh
 
 
 def runs():
-    return json.loads(agentrewind("runs", "--json").stdout)
+    return json.loads(in_process("runs", "--json"))
 
 
 def test_threads_take_turns_without_erasing_each_others_work(graph, model, workspace):
@@ -31,7 +31,8 @@ def test_threads_take_turns_without_erasing_each_others_work(graph, model, works
     assert len(runs()) == 2
 
 
-def test_a_second_thread_is_refused_while_the_first_is_live(graph, model):
+def test_a_second_thread_is_refused_while_the_first_is_live(graph, model, monkeypatch):
+    monkeypatch.setattr(_host, "_SECONDS_FOR_A_TURN_TO_END", 0)
     refusals = []
 
     def intrude():
@@ -85,7 +86,7 @@ def test_the_checkpointers_database_inside_the_workspace_is_not_rewound(
         with SqliteSaver.from_conn_string("state.db") as saver:
             build(model.url, ".", saver).invoke(task(), thread())
     assert "state.db" not in last(model.requests[-1])
-    agentrewind("rewind", runs()[0]["name"], 0)
+    in_process("rewind", runs()[0]["name"], 0)
     assert os.listdir() == ["state.db"]
     assert sqlite3.connect("state.db").execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     with SqliteSaver.from_conn_string("state.db") as saver:

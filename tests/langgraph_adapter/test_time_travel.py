@@ -6,7 +6,7 @@ import pytest
 from langchain_core.tools import tool
 from langgraph.types import Command, interrupt
 
-from tests.command import agentrewind
+from tests.command import in_process
 from tests.langgraph_adapter.agents import task, thread
 from tests.langgraph_adapter.test_threads import runs
 from tests.oracle import listing
@@ -105,7 +105,7 @@ def test_a_persons_rewind_of_a_paused_run_drops_what_was_pending(build, model, w
     graph.invoke(task(), thread(), interrupt_before=[node])
     if node == "model":
         graph.invoke(None, thread(), interrupt_before=[node])
-    agentrewind("rewind", runs()[0]["name"], 0, "--lesson", "Not x.")
+    in_process("rewind", runs()[0]["name"], 0, "--lesson", "Not x.")
     model.script += ["Done."]
     graph.invoke(None, thread())
     assert not os.listdir(workspace)

@@ -3,19 +3,21 @@
 import asyncio
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 from openhands.sdk import Conversation, Tool
 from openhands.sdk.event import MessageEvent
+from openhands.sdk.hooks import HookConfig
 from openhands.tools.terminal import TerminalTool
 
 from agentrewind_openhands import RewindAgent
-from tests.command import agentrewind
+from tests import warm
+from tests.command import in_process
 from tests.openhands_adapter import agents
 from tests.script import Call, assert_no_orphans, last, unmerged
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SDK_IMPORTS = "import openhands.sdk, openhands.tools.preset.default, openhands.tools.terminal, openai.resources.chat"
 FINISH = Call("finish", {"message": "All done."})
 
 
@@ -27,15 +29,23 @@ def typed(command, **more):
     return Call("terminal", {"command": command, **more})
 
 
+def hook(event, command):
+    return HookConfig.from_dict({"hooks": {event: [{"hooks": [{"command": command}]}]}})
+
+
 def output(request):
     """The first line that the last command printed."""
     return last(request).removeprefix("\x1b[?2004l").splitlines()[0]
 
 
-def run_example(name, model, *arguments, typing="", **variables):
-    env = os.environ | {"LLM_BASE_URL": model.url, "LLM_API_KEY": "none"} | variables
-    command = [sys.executable, Path(__file__).parents[2] / "examples" / name, *arguments]
-    return subprocess.check_output(command, env=env, input=typing, text=True)
+def model_variables(model):
+    return os.environ | {"LLM_BASE_URL": model.url, "LLM_API_KEY": "none"}
+
+
+def run_example(name, model, *arguments):
+    done = warm.run(SDK_IMPORTS, EXAMPLES / name, *arguments, env=model_variables(model))
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 class Chat:
@@ -85,7 +95,7 @@ class Chat:
         return self.state.agent_state["agentrewind"]["run"]
 
     def command(self, name, *arguments):
-        return agentrewind(name, self.run, *arguments).stdout
+        return in_process(name, self.run, *arguments)
 
     def log(self):
         return json.loads(self.command("log", "--json"))

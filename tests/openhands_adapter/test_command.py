@@ -3,9 +3,9 @@
 import os
 
 import pytest
-from openhands.sdk.hooks import HookConfig
 from openhands.sdk.security.confirmation_policy import AlwaysConfirm
 
+from tests.openhands_adapter.chat import hook
 from tests.script import everything, last, meanwhile, sh
 
 
@@ -16,7 +16,8 @@ def worked(start, mode):
 
 
 @pytest.mark.parametrize(
-    "text", ["/rewind 1 Not that.\nTry `$(this)`.", " /agentrewind:Rewind #1:  Not that.\nTry `$(this)`.\n"]
+    ("mode", "text"),
+    [("run", "/rewind 1 Not that.\nTry `$(this)`."), ("arun", " /agentrewind:Rewind #1:  Not that.\nTry `$(this)`.\n")],
 )
 def test_it_goes_back_and_the_agent_continues_with_the_lesson(worked, workspace, text):
     chat, first = worked
@@ -35,6 +36,7 @@ def test_alone_it_lists_and_the_model_never_knows(worked):
     assert request["messages"][:-2] == first[2]["messages"]
 
 
+@pytest.mark.parametrize("mode", ["run"])
 def test_a_bad_command_changes_nothing_and_says_why(worked, workspace):
     chat, _ = worked
     bad = {
@@ -50,6 +52,7 @@ def test_a_bad_command_changes_nothing_and_says_why(worked, workspace):
     assert sorted(os.listdir(workspace)) == ["bad", "good"]
 
 
+@pytest.mark.parametrize("mode", ["run"])
 def test_text_that_only_mentions_it_is_a_message(worked):
     chat, _ = worked
     for text in ("What does /rewind 1 do?", "/rewinder 1", "/rewind/1.txt is missing"):
@@ -68,6 +71,7 @@ def test_a_message_after_it_is_kept_and_an_undo_does_not_repeat_it(worked, works
     assert sorted(os.listdir(workspace)) == ["bad", "good"]
 
 
+@pytest.mark.parametrize("mode", ["run"])
 def test_it_follows_a_rewind_from_the_command_line(worked, workspace):
     chat, first = worked
     chat.command("rewind", 0, "--lesson", "ALPHA")
@@ -99,8 +103,7 @@ def test_asking_for_the_list_confirms_nothing(start, workspace, mode):
 
 
 def test_a_hook_can_block_it(start, workspace):
-    blocker = {"hooks": [{"command": "if grep -q '/rewind 0'; then exit 2; fi"}]}
-    chat = start(hook_config=HookConfig.from_dict({"hooks": {"UserPromptSubmit": [blocker]}}))
+    chat = start(hook_config=hook("UserPromptSubmit", "if grep -q '/rewind 0'; then exit 2; fi"))
     chat.play(sh("touch x"), "Done.")
     chat.play(say="/rewind 0")
     assert "blocked" in chat.reply

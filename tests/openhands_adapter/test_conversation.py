@@ -5,23 +5,26 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from openhands.sdk import LLM, Agent, ImageContent, LLMSummarizingCondenser, Message, TextContent
+from openhands.sdk.context.condenser import NoOpCondenser
 from openhands.sdk.critic import CriticBase, CriticResult, IterativeRefinementConfig
 from openhands.sdk.event import ActionEvent, ObservationEvent
-from openhands.sdk.hooks import HookConfig
 from openhands.sdk.mcp.definition import MCPToolAction
-from openhands.sdk.security.confirmation_policy import AlwaysConfirm
+from openhands.sdk.security.confirmation_policy import AlwaysConfirm, NeverConfirm
 
-from agentrewind import RewindError
+from agentrewind import RewindError, plugins
 from agentrewind_openhands import RewindAgent, rewind_tools
-from tests.command import agentrewind
+from tests.command import in_process
 from tests.openhands_adapter import agents
-from tests.openhands_adapter.chat import FINISH, run_example, typed
+from tests.openhands_adapter.chat import FINISH, hook, run_example, typed
 from tests.script import ScriptedModel, everything, last, meanwhile, rewind, sh
 
 pytestmark = pytest.mark.web_app
+
+OLD_SDK = version("openhands-sdk").startswith("1.34.")
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)], ids=["rewind-first", "rewind-after-finish"])
@@ -97,6 +100,7 @@ def test_a_checkpoint_holds_the_condensed_context_that_the_model_got(condensing)
     assert len(summarizer.requests) == 1
 
 
+@pytest.mark.parametrize("mode", ["run"])
 def test_a_lesson_outlives_a_condensation(condensing):
     chat, _ = condensing
     requests = chat.play(rewind(0, "ALPHA"), *(sh(f"touch {n}") for n in range(8)), "Done.")
@@ -104,9 +108,7 @@ def test_a_lesson_outlives_a_condensation(condensing):
     assert [everything(request).count("ALPHA") for request in requests[1:]] == [1] * 9
 
 
-@pytest.mark.skipif(
-    version("openhands-sdk").startswith("1.34."), reason="there, condense() waits for the model call that it is made in"
-)
+@pytest.mark.skipif(OLD_SDK, reason="there, condense() waits for the model call that it is made in")
 def test_condensing_by_hand_is_no_step_of_the_runs(start, tmp_path):
     def condense():
         chat.conversation.condense()
@@ -163,6 +165,70 @@ def test_going_back_to_an_unconfirmed_action_is_not_consent(start, workspace):
     assert not os.listdir(workspace)
 
 
+def test_a_persons_rejection_survives_the_models_rewind(start, mode):
+    chat = start(mode=mode)
+    chat.conversation.set_confirmation_policy(AlwaysConfirm())
+    chat.play(sh("rm -r data"))
+    chat.conversation.reject_pending_actions("That is the only copy.")
+    chat.conversation.set_confirmation_policy(NeverConfirm())
+    requests = chat.play(rewind(0, "A"), rewind(0, "B"), "Done.", say=None)
+    assert [everything(request).count("That is the only copy.") for request in requests] == [1, 1, 1]
+    assert "rejected the call shell(rm -r data)" in last(requests[2])
+
+
+def test_a_rejection_by_a_hook_or_by_agentrewind_is_not_a_persons(start):
+    blocker = hook("PreToolUse", "if grep -q forbidden; then exit 2; fi")
+    chat = start(agent={"config": {"checks": ["test -e a"]}}, hook_config=blocker)
+    requests = chat.play(sh("echo forbidden"), [FINISH, sh("touch dropped")], rewind(0), sh("touch a"), FINISH)
+    assert everything(requests[2]).count("Action rejected") == 2
+    assert "rejected" not in last(requests[3])
+
+
+@pytest.mark.skipif(OLD_SDK, reason="there, a message supersedes no call")
+def test_a_call_that_a_new_message_supersedes_was_not_rejected_by_a_person(start):
+    chat = start(mode="arun")
+
+    def interject():
+        chat.conversation.send_message("Use spaces.")
+
+    chat.conversation.set_confirmation_policy(AlwaysConfirm())
+    chat.play(meanwhile(interject, sh("touch x")), rewind(0))
+    (request,) = chat.play("Done.", say=None)
+    assert "Use spaces." in last(request)
+    assert "rejected" not in last(request)
+
+
+def test_only_what_changes_during_the_model_call_is_someone_elses(start, workspace, mode):
+    def callback(event):
+        if isinstance(event, ActionEvent):
+            (workspace / "by-callback").touch()
+
+    chat = start(mode=mode, hook_config=hook("PreToolUse", "touch by-hook"), callbacks=[callback])
+    requests = chat.play(meanwhile((workspace / "by-person").touch, sh("true")), rewind(0), "Done.")
+    assert "Files put back: by-callback, by-hook" in last(requests[2])
+    assert os.listdir(workspace) == ["by-person"]
+
+
+class Offloading(NoOpCondenser):
+    path: str
+
+    def condense(self, view, agent_llm=None):
+        Path(self.path).write_text(str(len(view)))
+        return view
+
+
+def test_what_an_own_condenser_writes_is_the_agents(start, workspace):
+    chat = start(agent={"condenser": Offloading(path=str(workspace / "offloaded"))})
+    assert "Files put back: offloaded" in last(chat.play(rewind(0), "Done.")[1])
+
+
+def test_what_a_hook_wrote_stays_while_its_call_awaits_confirmation(start, workspace):
+    chat = start(hook_config=hook("PreToolUse", "echo prepared > by-hook"))
+    chat.conversation.set_confirmation_policy(AlwaysConfirm())
+    chat.play(sh("cat by-hook"))
+    assert last(chat.play("Done.", say=None)[0]) == "prepared\n"
+
+
 def test_iterations_and_cost_only_go_forward(start, mode):
     chat = start(mode=mode, max_iteration_per_run=4)
     chat.play(sh("touch x"), rewind(0, "A"), sh("touch y"), rewind(0, "B"))
@@ -197,12 +263,24 @@ def test_navigating_takes_the_files_along_at_the_next_run(start, workspace):
     assert sorted(os.listdir(workspace)) == ["a", "b"]
 
 
-def test_a_fork_is_a_run_of_its_own(start, model, workspace):
+def test_navigating_in_mid_turn_takes_the_files_and_the_agents_state_along(start, workspace):
+    def navigate():
+        chat.state.agent_state |= {"phase": "late"}
+        chat.conversation.navigate_to(next(each.id for each in chat.state.events if isinstance(each, ObservationEvent)))
+
+    chat = start(mode="arun")
+    chat.play(sh("touch a"), sh("touch b"), meanwhile(navigate, sh("true")), "Done.")
+    assert os.listdir(workspace) == ["a"]
+    assert "phase" not in chat.state.agent_state
+
+
+def test_a_fork_is_a_run_of_its_own_and_its_lessons_arrive(start, workspace):
     chat = start()
-    chat.play(sh("touch a"), "Done.")
+    chat.play(rewind(0, "ALPHA"), sh("touch a"), "Done.")
     original, chat.conversation = chat.conversation, chat.conversation.fork()
     chat.state = chat.conversation.state
-    chat.play(sh("touch b"), rewind(0), "Done.")
+    request = chat.play(sh("touch b"), rewind(0, "BETA"), "Done.")[-1]
+    assert [everything(request).count(lesson) for lesson in ("ALPHA", "BETA")] == [1, 1]
     assert os.listdir(workspace) == ["a"]
     assert chat.run != original.state.agent_state["agentrewind"]["run"]
 
@@ -232,14 +310,38 @@ def test_a_message_that_comes_during_the_model_call_survives_its_rewind(start):
     assert everything(chat.play(sh("touch x"), interject, "Done.")[-1]).count("Never use tabs.") == 1
 
 
-def test_a_users_image_survives_each_of_the_models_rewinds(start, model, monkeypatch):
+def test_a_message_that_comes_while_the_files_go_back_survives(start, plug_in):
+    class Interjection:
+        @plugins.hookimpl
+        def agentrewind_event(self, event):
+            if event.kind == "rewind":
+                asyncio.run_coroutine_threadsafe(interject(), loops[0]).result()
+
+    async def interject():
+        chat.conversation.send_message("Never use tabs.")
+
+    def note_loop(event):
+        if isinstance(event, ActionEvent):
+            loops.append(asyncio.get_running_loop())
+
+    loops = []
+    plug_in(Interjection())
+    chat = start(mode="arun", callbacks=[note_loop])
+    assert everything(chat.play(sh("touch x"), rewind(0), "Done.")[-1]).count("Never use tabs.") == 1
+
+
+def test_a_users_picture_survives_the_models_rewinds_and_condensations(condensing, model, monkeypatch):
     monkeypatch.setattr(LLM, "vision_is_active", lambda self: True)
-    chat, image = start(), ImageContent(image_urls=["data:image/png;base64,AAAA"])
-    chat.play("Done.")
-    chat.conversation.send_message(Message(role="user", content=[TextContent(text="Match this."), image]))
-    model.script[:] = [rewind(0, "A"), rewind(0, "B"), "Done."]
-    chat.conversation.run()
-    assert [str(request).count("base64,AAAA") for request in model.requests[1:]] == [1, 1, 1]
+    (chat, _), picture = condensing, ImageContent(image_urls=["data:image/png;base64,AAAA"])
+    chat.play(sh("true"), "Done.")
+    chat.conversation.send_message(Message(role="user", content=[TextContent(text="Match this."), picture]))
+    steps = [sh(f"touch {n}") for n in range(7)]
+    model.script[:], model.requests[:] = [*steps, rewind(0, "A"), rewind(0, "B"), *steps, "Done."], []
+    agents.run(chat.conversation, chat.mode)
+    shown = [str(request).count("base64,AAAA") for request in model.requests]
+    assert shown[7] == 0, "it had been condensed away"
+    assert "SUMMARY" in everything(model.requests[-1])
+    assert shown[8:] == [1] * 9
 
 
 def test_a_step_ends_when_the_loops_own_threads_all_wait_for_it(start, model, workspace):
@@ -262,7 +364,7 @@ def test_a_step_ends_when_the_loops_own_threads_all_wait_for_it(start, model, wo
 
 
 def test_a_message_that_a_hook_blocks_runs_no_checks_and_no_model(start, tmp_path):
-    hooks = HookConfig.from_dict({"hooks": {"UserPromptSubmit": [{"hooks": [{"command": "exit 2"}]}]}})
+    hooks = hook("UserPromptSubmit", "exit 2")
     chat = start(agent={"config": {"checks": ["touch ../checked; false"]}}, hook_config=hooks)
     assert chat.play() == []
     assert not (tmp_path / "checked").exists()
@@ -302,6 +404,17 @@ def test_it_can_be_turned_on_for_a_saved_conversation(start, workspace, tmp_path
     assert requests[2]["messages"][:-1] == requests[0]["messages"]
 
 
+def test_an_agent_with_no_config_takes_up_the_one_that_the_run_has(start, workspace, tmp_path):
+    config = {"exclude": [".env"], "ablate": ["tools"]}
+    before = start(agent={"config": config}, persistence_dir=tmp_path / "saved")
+    before.play("Done.")
+    chat = start(persistence_dir=tmp_path / "saved", conversation_id=before.state.id)
+    requests = chat.play(sh("touch .env x"), "Done.")
+    assert "rewind" not in [tool["function"]["name"] for tool in requests[0]["tools"]]
+    chat.command("rewind", 0)
+    assert os.listdir(workspace) == [".env"]
+
+
 class OwnAgent(Agent):
     pass
 
@@ -310,7 +423,7 @@ def test_an_own_subclass_takes_the_tools_and_a_store(start, workspace, tmp_path,
     tools = agents.SHELL, *rewind_tools({"max_rewinds": 1}, store=tmp_path / "mine")
     start(*tools, build=OwnAgent, agent={"system_prompt": "Be brief."}).play(sh("touch x"), rewind(0), "Done.")
     assert not os.listdir(workspace)
-    assert "openhands-" in agentrewind("runs", "--store", tmp_path / "mine").stdout
+    assert "openhands-" in in_process("runs", "--store", tmp_path / "mine")
     assert not store.exists()
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests import warm
 from tests.openhands_adapter import agents
-from tests.openhands_adapter.chat import output, terminal, typed
+from tests.openhands_adapter.chat import SDK_IMPORTS, output, terminal, typed
 from tests.oracle import listing
 from tests.script import everything, last, meanwhile, rewind, unmerged
 
@@ -18,7 +18,7 @@ def test_a_kill_in_mid_rewind_resumes_aligned(start, model, workspace, tmp_path,
         rewind(1, "Leave them alone."),
     ]
     doomed, saved = Path(__file__).with_name("doomed.py"), tmp_path / "saved"
-    done = warm.run("import tests.openhands_adapter.agents", doomed, model.url, workspace, saved, instant)
+    done = warm.run(SDK_IMPORTS, doomed, model.url, workspace, saved, instant)
     assert done.returncode == -9, done.stdout + done.stderr
     before = unmerged(model.requests[1])
     torn = {path.read_text() for path in workspace.glob("[fst]*")} == {"good\n", "RUINED\n"}

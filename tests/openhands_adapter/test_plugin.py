@@ -11,7 +11,7 @@ from openhands.sdk.plugin import PluginSource
 
 import agentrewind_openhands
 from tests.command import agentrewind
-from tests.openhands_adapter.chat import FINISH, run_example, typed
+from tests.openhands_adapter.chat import EXAMPLES, FINISH, model_variables, typed
 from tests.openhands_adapter.servers import Remote, on_loopback
 from tests.script import Call, last, rewind, sh
 
@@ -75,9 +75,9 @@ conversation.close()
 def test_the_example(installed, model, workspace):
     model.script[:] = [typed("touch junk"), FINISH, FINISH]
     typing = "Do the task.\n/rewind\n/rewind 0 No junk.\n"
-    shown = run_example(
-        "openhands_plugin.py", model, workspace, "openai/scripted", typing=typing, **in_home(installed[0])
-    )
+    command = [sys.executable, EXAMPLES / "openhands_plugin.py", workspace, "openai/scripted"]
+    env = model_variables(model) | in_home(installed[0])
+    shown = subprocess.check_output(command, env=env, input=typing, text=True)
     assert "0: terminal(touch junk)" in shown
     assert "No junk." in last(model.requests[2])
     assert not os.listdir(workspace)
@@ -105,12 +105,11 @@ def test_an_agents_own_config_wins_over_the_plugins(start):
     assert "No rewinds are left" in last(chat.play(rewind(0), "Done.")[1])
 
 
-def test_an_sdk_without_navigate_to_gets_a_clear_message():
-    program = """
-from openhands.sdk import BaseConversation, LocalConversation
-del BaseConversation.navigate_to, LocalConversation.navigate_to
-from agentrewind_openhands import RewindAgent
-"""
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "has no `navigate_to`" in result.stderr.splitlines()[-1]
-    assert "1.34.0 or later" in result.stderr
+def test_with_no_config_it_keeps_what_the_run_excludes(start, workspace, tmp_path, monkeypatch):
+    (tmp_path / "rewind.yaml").write_text("exclude: [.env]\n")
+    options = {"build": Agent, "plugins": [PluginSource(source=str(SHIPPED))], "persistence_dir": tmp_path / "saved"}
+    monkeypatch.setenv("AGENTREWIND_CONFIG", str(tmp_path / "rewind.yaml"))
+    (before := start(**options)).play("Done.")
+    monkeypatch.delenv("AGENTREWIND_CONFIG")
+    start(conversation_id=before.state.id, **options).play(sh("touch .env x"), rewind(0), "Done.")
+    assert os.listdir(workspace) == [".env"]

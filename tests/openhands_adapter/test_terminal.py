@@ -32,6 +32,7 @@ def is_alive(pid_file):
 
 
 @pytest.mark.web_app
+@pytest.mark.parametrize(("kind", "mode"), [("tmux", "arun"), ("subprocess", "run")], indirect=True)
 def test_conversation_files_shell_and_processes_go_back_together(start, workspace, tmp_path, kind, mode, caplog):
     (workspace / "src").mkdir()
     (workspace / "src/app.py").write_text("v1\n")
@@ -95,8 +96,8 @@ def test_a_rewind_ends_a_command_that_is_still_running(start, workspace, tmp_pat
     assert output(requests[3]) == "ready"
 
 
-def test_the_shell_goes_back_before_any_command_of_a_later_turn(start, kind):
-    chat = start(terminal(kind))
+def test_the_shell_goes_back_before_any_command_of_a_later_turn(start):
+    chat = start(terminal())
     chat.play(typed("MODE=good"), typed("MODE=bad"), "Done.")
     assert output(chat.play(rewind(1), typed("echo $MODE"), "Done.")[2]) == "good"
     chat.play(typed("MODE=worse"), "Done.")
@@ -104,11 +105,11 @@ def test_the_shell_goes_back_before_any_command_of_a_later_turn(start, kind):
     assert output(chat.play(typed("echo $MODE"), "Done.")[1]) == "good"
 
 
-def test_a_new_process_gets_the_shell_as_it_was(start, tmp_path, kind):
-    first = start(terminal(kind), persistence_dir=tmp_path / "saved")
+def test_a_new_process_gets_the_shell_as_it_was(start, tmp_path):
+    first = start(terminal(), persistence_dir=tmp_path / "saved")
     first.play(typed("MODE=good"), "Done.")
     first.conversation.close()
-    second = start(terminal(kind), persistence_dir=tmp_path / "saved", conversation_id=first.state.id)
+    second = start(terminal(), persistence_dir=tmp_path / "saved", conversation_id=first.state.id)
     assert output(second.play(typed("echo $MODE"), "Done.")[1]) == "good"
 
 
@@ -137,8 +138,8 @@ def test_a_deleted_workspace_comes_back_under_the_shell(start, workspace, kind):
     assert output(start(terminal(kind)).play(typed('rm -r "$PWD"'), rewind(0), typed("ls"), "Done.")[3]) == "kept"
 
 
-def test_injected_secrets_are_not_stored(start, store, kind):
-    chat = start(terminal(kind), secrets={"TOKEN": "hunter2hunter2"})
+def test_injected_secrets_are_not_stored(start, store):
+    chat = start(terminal(), secrets={"TOKEN": "hunter2hunter2"})
     script = typed('export URL="https://$TOKEN@host"'), typed("unset URL"), rewind(1), typed("echo ${#URL}"), "Done."
     assert output(chat.play(*script)[4]) == "27"
     assert "https://" in saved_parts(store, chat.run)

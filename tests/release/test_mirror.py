@@ -1,5 +1,7 @@
 """The release's mirror can be pulled, and pushed to again."""
 
+from functools import partial
+
 import pytest
 
 from agentrewind import Run
@@ -74,3 +76,76 @@ def test_a_run_goes_on_and_is_pushed_to_the_same_mirror(old, release, present, p
         for number, saved in original.saved.items():
             run.rewind(number)
             assert files(again.workspace) == saved, number
+
+
+def chain(old, folder):
+    return sorted(old.mirror.glob(f"plain-*/{folder}/*"))
+
+
+def save(command, scene, text, old):
+    """A further checkpoint by the release or the present command, which is pushed."""
+    (scene.workspace / "latest").write_text(text)
+    for arguments in (["checkpoint", "plain"], ["push", "plain", old.mirror_url]):
+        command(*arguments, "--store", scene.store)
+
+
+@pytest.fixture
+def by_release(old, release):
+    return partial(release.agentrewind, store=old.store)
+
+
+@pytest.mark.parametrize("where", ["pulled", "original"])
+def test_a_new_chain_reuses_the_old_packs_and_leaves_the_old_chain_to_the_release(
+    old, pull, by_release, tmp_path, where
+):
+    original, written = old.scenes["plain"], mirrored_files(old)
+    scene = pull(original, "second") if where == "pulled" else original
+    sent = report("push", "plain", old.mirror_url)
+    # A pull rewrites the saved shells for their new directory.
+    assert sent["objects"] <= (len(original.saved) if where == "pulled" else 0)
+    assert written < mirrored_files(old) and len(chain(old, "heads-2")) == 1
+    assert report("push", "plain", old.mirror_url)["bytes"] == 0
+    save(agentrewind, scene, "new", old)
+    assert (pull(original, "third").workspace / "latest").read_text() == "new"
+    by_release("pull", "plain", old.mirror_url, "--workspace", tmp_path / "w", "--store", tmp_path / "s")
+    assert files(tmp_path / "w") == original.saved[1]
+
+
+def test_an_old_chain_that_has_gone_further_is_pulled_and_then_inherited(old, pull, by_release):
+    original = old.scenes["plain"]
+    agentrewind("push", "plain", old.mirror_url)
+    save(by_release, original, "old", old)
+    second = pull(original, "second")
+    assert (second.workspace / "latest").read_text() == "old"
+    save(agentrewind, second, "new", old)
+    assert (pull(original, "third").workspace / "latest").read_text() == "new"
+
+
+def test_chains_that_have_diverged_hide_nothing(old, pull, by_release, tmp_path):
+    original = old.scenes["plain"]
+    save(agentrewind, pull(original, "second"), "new", old)
+    save(by_release, original, "old", old)
+    before = listing(old.mirror)
+    assert "Another copy of plain has pushed" in agentrewind("push", "plain", old.mirror_url, check=False).stderr
+    assert listing(old.mirror) == before
+    pulled = report("pull", "plain", old.mirror_url, "--workspace", tmp_path / "w", "--store", tmp_path / "s")
+    assert (tmp_path / "w/latest").read_text() == "new"
+    assert "An older AgentRewind has also pushed" in pulled["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("other", "reason"),
+    [("run", "holds another run called plain"), ("work", "Another copy"), ("state", "Another copy")],
+)
+def test_no_new_chain_hides_an_old_one_that_this_copy_lacks(old, by_release, tmp_path, other, reason):
+    scene, store = Scene(tmp_path / "other", None, tmp_path / "other/store"), old.store
+    scene.workspace.mkdir(parents=True)
+    if other == "run":
+        agentrewind("checkpoint", "plain", "--workspace", scene.workspace, "--store", store := scene.store)
+    else:
+        by_release("pull", "plain", old.mirror_url, "--workspace", scene.workspace, "--store", scene.store)
+        if other == "work":
+            by_release("checkpoint", "plain", "--store", scene.store)
+        by_release("push", "plain", old.mirror_url, "--store", scene.store)
+    assert reason in agentrewind("push", "plain", old.mirror_url, "--store", store, check=False).stderr
+    assert not chain(old, "heads-2")

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 from agentrewind import RewindError, Run
+from agentrewind._environment.files import restore
 from agentrewind._sandbox.docker import sandbox
 from agentrewind._sandbox.docker.image import Origin
 from agentrewind.docker import Container, move
@@ -356,3 +357,31 @@ def test_a_move_to_another_image_is_refused(start_container, container):
             move("job", other.name)
         other.remove()
     agentrewind("checkpoint", "job")
+
+
+def test_a_helper_that_was_cut_off_writes_nothing_after_the_rollback(container, monkeypatch):
+    send, stalled = restore._Batches.send, []
+
+    def stall(batches, *chunks):
+        """As a slow disk would, until Ctrl-C comes."""
+        if not stalled and any(each.method == "remove" for each in batches._writes):
+            listing = 'for p in /proc/[0-9]*; do case $(readlink $p/exe) in *python*) echo "${p#/proc/}";; esac; done'
+            stalled.extend(container.sh(listing).split())
+            container.sh(f"kill -STOP {' '.join(stalled)}")
+            pipe = batches._writer._call.func.__self__._pipe
+            monkeypatch.setattr(pipe, "receive", interrupt)
+        return send(batches, *chunks)
+
+    def interrupt(size):
+        raise KeyboardInterrupt
+
+    container.sh("mkdir /w")
+    with Run.open("job", Container(container.name, paths=["/w"], workdir="/w")) as run:
+        run.checkpoint()
+        container.sh("cd /w; touch $(seq 20)")
+        monkeypatch.setattr(restore._Batches, "send", stall)
+        with pytest.raises(KeyboardInterrupt):
+            run.rewind(0)
+    for pid in stalled:
+        container.sh(f"kill -CONT {pid} || true; while grep -qs '^State:.[RSD]' /proc/{pid}/status; do :; done")
+    assert len(container.sh("ls /w").split()) == 20

@@ -5,20 +5,19 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
 from agentrewind import RewindError, Run
-from agentrewind._run import rewinding
+from agentrewind._run import rewind
 from agentrewind._sandbox.guest import procfs
 from agentrewind._sandbox.guest.processes import Table
-from agentrewind.adapter import Context, Message, Recovery, ToolCall
+from agentrewind.adapter import ToolCall
 from tests.boxes import LocalBox, state
 from tests.command import COMMAND, agentrewind
+from tests.minimal.harness import Minimal
 from tests.parts import Setting
-
-CONTEXT = Context([Message("task", "user", "Do the task.")])
 
 
 def until(condition):
@@ -41,7 +40,7 @@ def spawn():
     started = []
 
     def spawn(run, command):
-        code, output = run.shell(command, 60)
+        code, output = run.shell(command, 60) if isinstance(run, Run) else run.shells.run(command, 60)
         assert code == 0, output
         pid = int(output)
         if getattr(run, "_live", None) is None or run._live.sandbox.is_local:
@@ -154,7 +153,7 @@ def test_a_rewind_that_a_crash_cut_short_stops_processes_when_it_is_completed(lo
     with Run.open("job", local.workspace) as run, monkeypatch.context() as patch:
         point = run.checkpoint()
         run.shell("export LATER=1; touch junk")
-        patch.setattr(rewinding, "_restore", lambda *_, **__: sys.exit())
+        patch.setattr(rewind, "_restore", lambda *_, **__: sys.exit())
         with suppress(SystemExit):
             run.rewind(point.id)
         marking = run._live.activity.processes.marking()
@@ -193,26 +192,26 @@ def test_writes_through_an_open_mapping_are_saved(box, spawn):
 
 
 def test_a_change_is_someone_elses_only_while_no_process_of_the_run_is_running(local, spawn):
-    with closing(Recovery("job", local.workspace, harness="test")) as recovery:
-        recovery.begin(None, CONTEXT.transcript)
-        recovery.step(CONTEXT)
-        pid = spawn(recovery, "(until [ -e go ]; do sleep 0.01; done; touch by-process) & echo $!")
-        recovery.step(CONTEXT)
-        local.sh("touch go")
-        until(lambda: not is_alive(local, pid))
-        recovery.step(CONTEXT)
-        local.sh("touch by-person")
-        recovery.answer(ToolCall("1", "rewind", {"checkpoint": 0, "lesson": "No."}))
-        recovery.step(CONTEXT)
+    with Minimal().open("job", local.workspace) as turn:
+        turn.before_model()
+        pid = spawn(turn, "(until [ -e go ]; do sleep 0.01; done; touch by-process) & echo $!")
+        turn.before_model()
+        with turn.waiting():
+            local.sh("touch go")
+            until(lambda: not is_alive(local, pid))
+        turn.before_model()
+        with turn.waiting():
+            local.sh("touch by-person")
+        turn.answer(ToolCall("1", "rewind", {"checkpoint": 0, "lesson": "No."}))
+        turn.before_model()
     assert os.listdir(local.directory) == ["by-person"]
 
 
 def test_checks_run_in_the_sandbox_and_what_they_leave_is_the_runs(box):
     config = {"checks": ["sleep 60 >/dev/null & echo $! > pid; false"]}
-    with closing(Recovery("job", box.workspace, harness="test", config=config)) as recovery:
-        recovery.begin(None, CONTEXT.transcript)
-        recovery.step(CONTEXT)
-        assert recovery.submit(CONTEXT).status == "continue"
+    with Minimal().open("job", box.workspace, config=config) as turn:
+        turn.before_model()
+        assert turn.finish().status == "continue"
     pid = box.sh("cat pid")
     assert is_alive(box, pid)
     agentrewind("rewind", "job", 0)

@@ -2,16 +2,13 @@
 
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 
 from agentrewind import RewindError, Run
-from agentrewind.adapter import Context, Message, Recovery
 from tests.command import agentrewind
+from tests.minimal.harness import Minimal
 from tests.parts import saved_parts
-
-CONTEXT = Context([Message("task", "user", "Do the task.")])
 
 SET_UP = r"""
 mkdir -p 'a dir' other third; cd other; pushd ../third; pushd '../a dir'
@@ -144,12 +141,9 @@ class Terminal:
         print(f"{command}\necho END", file=self.process.stdin, flush=True)
         return "".join(iter(self.process.stdout.readline, "END\n")).strip()
 
-    def use(self, recovery, command, secrets=None):
-        recovery.before_shell(self, secrets)
-        try:
+    def use(self, turn, command, secrets=None):
+        with turn.shells.using(self, secrets):
             return self.type(command)
-        finally:
-            recovery.after_shell()
 
 
 @pytest.fixture
@@ -160,39 +154,37 @@ def terminal(workspace):
     terminal.process.wait()
 
 
-def turn(workspace):
-    recovery = Recovery("job", workspace, harness="test")
-    recovery.begin(None, CONTEXT.transcript)
-    return closing(recovery)
+def opened(workspace):
+    return Minimal().open("job", workspace)
 
 
 def test_a_harness_shell_is_probed_only_after_a_command(workspace, store, terminal):
-    with turn(workspace) as recovery:
-        terminal.use(recovery, "export LATE=hunter2; copy=x$LATE", {"LATE": "hunter2"})
+    with opened(workspace) as turn:
+        terminal.use(turn, "export LATE=hunter2; copy=x$LATE", {"LATE": "hunter2"})
         before = terminal.scripts
-        recovery.step(CONTEXT), recovery.step(CONTEXT)
+        turn.before_model(), turn.before_model()
         assert terminal.scripts == before
     assert "hunter2" not in saved_parts(store, "job")
 
 
 def test_a_harness_shell_that_outlives_a_turn_goes_on_unless_the_run_was_rewound(workspace, terminal):
-    with turn(workspace) as recovery:
-        pid = terminal.use(recovery, "first=1; echo $$")
-        recovery.step(CONTEXT)
-    with turn(workspace) as recovery:
-        assert terminal.use(recovery, "second=2; echo $$") == pid
+    with opened(workspace) as turn:
+        pid = terminal.use(turn, "first=1; echo $$")
+        turn.before_model()
+    with opened(workspace) as turn:
+        assert terminal.use(turn, "second=2; echo $$") == pid
     terminal.stop()
-    with turn(workspace) as recovery:
-        assert terminal.use(recovery, "echo $first $second") == "1 2"
+    with opened(workspace) as turn:
+        assert terminal.use(turn, "echo $first $second") == "1 2"
     agentrewind("rewind", "job", 0)
-    with turn(workspace) as recovery:
-        assert terminal.use(recovery, "echo $first $second") == "1"
+    with opened(workspace) as turn:
+        assert terminal.use(turn, "echo $first $second") == "1"
 
 
 def test_a_busy_harness_shell_is_left_running(workspace, terminal):
-    with turn(workspace) as recovery:
-        pid = terminal.use(recovery, "echo $$")
+    with opened(workspace) as turn:
+        pid = terminal.use(turn, "echo $$")
         terminal.busy = True
-        terminal.use(recovery, "late=1")
+        terminal.use(turn, "late=1")
         terminal.busy = False
-        assert terminal.use(recovery, "echo $$ $late") == f"{pid} 1"
+        assert terminal.use(turn, "echo $$ $late") == f"{pid} 1"

@@ -13,7 +13,7 @@ import pytest
 
 from agentrewind._cli.main import main
 from tests.boxes import IMAGE, docker, require_docker
-from tests.command import agentrewind
+from tests.command import in_process
 from tests.conformance.harnesses import Dialect
 from tests.script import Call, text_of
 from tests.sweagent_adapter import containers, speech
@@ -126,7 +126,7 @@ def conformance_turn(variant, url, workspace, state, config, text):
     state, text = Path(state), text or "Do the task."
     resume = {}
     if (state / "config.yaml").exists():
-        resume["resume"] = json.loads(agentrewind("runs", "--json").stdout)[0]["name"]
+        resume["resume"] = json.loads(in_process("runs", "--json"))[0]["name"]
     if Path(sys.argv[0]).name == "harnesses.py":
         threading.Thread(target=_die_on_request, args=[state], daemon=True).start()
     # Scenarios also leave files beside the workspace, in a mount that is not rewound.

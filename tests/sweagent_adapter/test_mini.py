@@ -5,17 +5,19 @@ import os
 import sys
 from pathlib import Path
 
-import pexpect
 import pytest
 
 from agentrewind import RewindError, plugins
+from agentrewind_sweagent.mini import RewindAgent
 from tests.boxes import IMAGE, LocalBox, require_docker, state
-from tests.command import agentrewind
+from tests.command import in_process
 from tests.script import LIST, assert_no_orphans, everything, last, meanwhile, rewind, sh
 from tests.sweagent_adapter import agents, containers
-from tests.sweagent_adapter.speech import MINI_SUBMIT, bash, for_mini, typed
+from tests.sweagent_adapter.speech import MINI_SUBMIT, for_mini, typed
 
 EXAMPLE = Path(__file__).parents[2] / "examples/mini-rewind.yaml"
+TAGS = "<MSWEA_MULTIMODAL_CONTENT><CONTENT_TYPE>{}</CONTENT_TYPE>{}</MSWEA_MULTIMODAL_CONTENT>"
+WITH_PICTURES = {"multimodal_regex": TAGS.format("(.+?)", "(.+?)")}
 PATCH = sh(f"{MINI_SUBMIT} && cat app.py")
 
 
@@ -23,11 +25,11 @@ PATCH = sh(f"{MINI_SUBMIT} && cat app.py")
 def play(model, workspace, tmp_path):
     """Runs `mini` on the shipped config, and returns the trajectory. Settings are as for `-c`."""
 
-    def play(*script, base="mini.yaml", say=for_mini, task="Do it.", **settings):
+    def play(*script, base="mini.yaml", say=for_mini, task="Do it.", options=("-y", "--exit-immediately"), **settings):
         model.script[:], model.requests[:] = map(say, script), []
         own = {"model": agents.mini_model(model.url), "environment": {"cwd": str(workspace)}}
         configs = [base, EXAMPLE, agents.write(tmp_path / "own.yaml", own), agents.write(tmp_path / "b.yaml", settings)]
-        options = ["-t", task, "-o", workspace / "traj.json", "-y", "--exit-immediately"]
+        options = ["-t", task, "-o", workspace / "traj.json", *options]
         agents.mini(*(word for each in configs for word in ("-c", each)), *options)
         assert not model.script
         for request in model.requests:
@@ -35,6 +37,25 @@ def play(model, workspace, tmp_path):
         return json.loads((workspace / "traj.json").read_text())
 
     return play
+
+
+@pytest.fixture
+def converse(play, monkeypatch):
+    """The same in confirm mode. The person types these answers, and calls those that are functions first."""
+
+    def converse(script, *answers):
+        left = list(answers)
+
+        def prompt(_):
+            while callable(answer := left.pop(0)):
+                answer()
+            return answer
+
+        monkeypatch.setattr("minisweagent.agents.interactive.prompt_session.prompt", prompt)
+        play(*script, options=())
+        assert not left
+
+    return converse
 
 
 def test_the_trajectory_keeps_what_was_abandoned_and_every_call_is_counted(play, model):
@@ -70,7 +91,7 @@ def test_a_task_that_is_given_again_after_the_end_is_a_new_message(play, model):
 
 def test_a_fork_is_resumed_in_its_own_directory(play, model, workspace, tmp_path):
     name, copy = play(sh("touch first"), sh("touch second"), "Done.")["info"]["agentrewind"]["run"], tmp_path / "copy"
-    agentrewind("fork", name, 1, "--to", copy, "--name", "copy", "--lesson", "Try another way.")
+    in_process("fork", name, 1, "--to", copy, "--name", "copy", "--lesson", "Try another way.")
     play(sh("touch third"), "Done.", agent={"resume": "copy"}, environment={"cwd": str(copy)})
     told = everything(model.requests[-1])
     assert [told.count(each) for each in ("Do it.", "Try another way.", f"is now {copy}.")] == [1, 1, 1]
@@ -109,13 +130,9 @@ def test_a_submission_beside_a_rewind_does_not_end_the_run(play, workspace):
 
 
 def test_a_lesson_stays_text_and_the_word_alone_is_a_command(play, model, workspace):
-    tag = "<MSWEA_MULTIMODAL_CONTENT><CONTENT_TYPE>image_url</CONTENT_TYPE>x</MSWEA_MULTIMODAL_CONTENT>"
+    tag = TAGS.format("image_url", "x")
     lesson = f"COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT\n`touch ../a` $(touch ../b) {{{{ 7*7 }}}} {tag}"
-    pattern = "<MSWEA_MULTIMODAL_CONTENT><CONTENT_TYPE>(.+?)</CONTENT_TYPE>(.+?)</MSWEA_MULTIMODAL_CONTENT>"
-    settings = {
-        "agent": {"rewind": {"tool_descriptions": {"rewind": "{{ task }}"}}},
-        "model": {"multimodal_regex": pattern},
-    }
+    settings = {"agent": {"rewind": {"tool_descriptions": {"rewind": "{{ task }}"}}}, "model": WITH_PICTURES}
     play(sh(f'rewind 0 "{lesson}"'), LIST, sh("rewind 0 a b"), sh("echo rewind 0 x > said"), "Done.", **settings)
     assert lesson in last(model.requests[1])
     assert "{{ task }}" in everything(model.requests[0])
@@ -145,7 +162,7 @@ def test_background_processes_are_stopped_and_errors_quote_the_command_as_writte
 
 def test_a_resumed_run_keeps_its_bill_and_its_abandoned_steps(play, model):
     name = play(sh("echo ONE"), rewind(0), sh("echo TWO"), "Done.")["info"]["agentrewind"]["run"]
-    agentrewind("rewind", name, 3)
+    in_process("rewind", name, 3)
     info = play("Done.", agent={"resume": name})["info"]
     assert (info["agentrewind"]["run"], info["model_stats"]["api_calls"]) == (name, 5)
     assert ["ONE" in str(each) for each in info["agentrewind"]["abandoned"]] == [True, False]
@@ -158,7 +175,7 @@ def test_a_resumed_run_keeps_its_bill_and_its_abandoned_steps(play, model):
     [
         ({"agent": {"rewind": {"max_rewind": 3}}}, "did you mean `max_rewinds`"),
         ({"agent": {"rewind": ["pytest"]}}, "must hold lines like"),
-        ({"agent": {"resume": "other"}}, "no mini-swe-agent run called other"),
+        ({"agent": {"resume": "other"}}, "no run called other"),
         ({"environment": {"environment_class": "bubblewrap"}}, "cannot rewind the environment BubblewrapEnvironment"),
     ],
 )
@@ -202,38 +219,81 @@ def test_a_rewind_waits_for_the_resume_if_the_container_has_gone(play, labelled,
     first = play(sh("echo good > app.py"), sh("echo bad > app.py"), "Done.", environment=environment)
     name = first["info"]["agentrewind"]["run"]
     containers.remove(tmp_path)
-    assert "when it is resumed" in agentrewind("rewind", name, 1).stdout
+    assert "when it is resumed" in in_process("rewind", name, 1)
     assert play(PATCH, environment=environment, agent={"resume": name})["info"]["submission"] == "good\n"
 
 
-def test_a_person_at_the_terminal(model, workspace, tmp_path):
+def test_a_person_confirms_rejects_adds_a_task_and_rewinds(converse, model, workspace):
     script = [sh("touch first"), rewind(0), sh("touch second"), "Done.", rewind(1, "Not second."), "Done."]
-    model.script[:] = [*map(for_mini, script), bash("touch third"), for_mini("Done.")]
-    own = agents.write(tmp_path / "own.yaml", {"model": agents.mini_model(model.url)})
-    arguments = ["-c", "mini.yaml", "-c", str(EXAMPLE), "-c", str(own), "-t", "Do it.", "-o", str(tmp_path / "traj")]
-    env = os.environ | {"PROMPT_TOOLKIT_NO_CPR": "1"}
-    terminal = pexpect.spawn(
-        str(Path(sys.executable).with_name("mini")), arguments, cwd=workspace, env=env, timeout=120
-    )
-    for prompt, answer in [
-        ("Execute", ""),
-        ("Execute", "Stay here."),
-        ("Execute", "/y"),
-        ("wants to finish", "Also add tests."),
-        ("wants to finish", "/u"),
-        ("human mode", "rewind 0"),
-        ("Back at checkpoint 0", "/y"),
-        ("wants to finish", ""),
-    ]:
-        terminal.expect(prompt)
-        terminal.expect_exact("\x1b[?2004h")
-        terminal.sendline(answer)
-    terminal.expect(pexpect.EOF)
-    assert terminal.wait() == 0
+    answers = ["", "Stay here.", "/y", "Also add tests.", "/u", "rewind 0", "/y", ""]
+    converse([*script, sh("touch third"), "Done."], *answers)
     assert "touch first" in str(model.requests[2]["messages"])
     assert all(said in last(model.requests[5]) for said in ("Stay here.", "Also add tests.", "Not second."))
     assert model.requests[6]["messages"][:-1] == model.requests[0]["messages"]
-    assert os.listdir(workspace) == ["third"]
+    assert sorted(os.listdir(workspace)) == ["third", "traj.json"]
+
+
+def test_a_rewind_carries_a_rejection_and_its_command_but_no_approval(converse, model):
+    converse([sh("touch approved"), sh("rm -r data"), rewind(0), "Done."], "", "Never that.", "/y", "")
+    memory = last(model.requests[3])
+    assert "rejected the call bash(rm -r data)" in memory
+    assert memory.count("Never that.") == 1
+    assert "bash(touch approved)" not in memory
+
+
+def test_what_a_person_edits_at_a_prompt_survives_the_models_rewind(converse, model, workspace):
+    confirm, human, model_call, new_task = edits = [workspace / name for name in ("a", "b", "c", "d")]
+    script = [sh("touch junk"), sh("ls"), meanwhile(model_call.touch, "Done."), rewind(0), "Done."]
+    converse(script, confirm.touch, "", "/u", human.touch, "touch typed", "/y", new_task.touch, "More.", "")
+    assert sorted(workspace.iterdir()) == [*edits, workspace / "traj.json"]
+    assert "and kept: a, b, c, d" in last(model.requests[4])
+
+
+def test_a_picture_in_a_later_task_is_carried(play, model):
+    resume = {"resume": play("Done.", model=WITH_PICTURES)["info"]["agentrewind"]["run"]}
+    task = "Like this: " + TAGS.format("image_url", "data:image/png;base64,AAAA")
+    play(rewind(0), "Done.", task=task, agent=resume, model=WITH_PICTURES)
+    for request in model.requests:
+        text, picture = request["messages"][-1]["content"]
+        assert ("Like this:" in text["text"], picture["image_url"]["url"]) == (True, "data:image/png;base64,AAAA")
+
+
+def test_a_resume_with_no_section_keeps_the_runs_config(play, workspace):
+    name = play("Done.", agent={"rewind": {"exclude": [".env"]}})["info"]["agentrewind"]["run"]
+    play(sh("touch .env junk"), rewind(0), "Done.", agent={"resume": name, "rewind": None})
+    assert sorted(os.listdir(workspace)) == [".env", "traj.json"]
+
+
+class Writing(RewindAgent):
+    def step(self):
+        super().step()
+        Path(self.env.config.cwd, f"after-{self.n_calls}").touch()
+
+
+def test_what_a_subclass_writes_outside_a_command_goes_back(play, workspace):
+    play(LIST, rewind(0), "Done.", agent={"agent_class": f"{__name__}.Writing"})
+    assert os.listdir(workspace) == ["traj.json"]
+
+
+class Summarizing(RewindAgent):
+    def query(self):
+        if self.n_calls == 2:
+            self.messages = [*self.messages[:2], {"role": "user", "content": "A summary."}]
+        return super().query()
+
+
+def test_a_lesson_that_a_subclass_summarizes_away_is_added_again_once(play, model):
+    play(rewind(0, "LESSON"), sh("ls"), sh("pwd"), "Done.", agent={"agent_class": f"{__name__}.Summarizing"})
+    assert "A summary." in everything(model.requests[2])
+    assert [everything(request).count("LESSON") for request in model.requests[1:]] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["_prompt_and_handle_slash_commands", "_check_for_new_task_or_submit"])
+def test_a_missing_private_method_is_named_before_anything_is_spent(play, model, monkeypatch, name):
+    monkeypatch.delattr(f"minisweagent.agents.interactive.InteractiveAgent.{name}")
+    with pytest.raises(RewindError, match=f"needs {name}.*tested with mini-swe-agent 2"):
+        play()
+    assert not model.requests
 
 
 @pytest.mark.container
@@ -258,4 +318,4 @@ def test_the_batch_runner(model, labelled, tmp_path):
     agents.command(*arguments)
     predictions = json.loads((tmp_path / "out/preds.json").read_text())
     assert {name: each["model_patch"] for name, each in predictions.items()} == {name: f"{name}\n" for name in names}
-    assert sorted(run["name"][:8] for run in json.loads(agentrewind("runs", "--json").stdout)) == names
+    assert sorted(run["name"][:8] for run in json.loads(in_process("runs", "--json"))) == names

@@ -5,16 +5,18 @@ import json
 from contextlib import closing
 
 import pytest
+from swerex.deployment.docker import DockerDeployment
 from swerex.deployment.local import LocalDeployment
 from swerex.deployment.remote import RemoteDeployment
 from swerex.runtime.abstract import CreateBashSessionRequest
 
 from agentrewind import RewindError
-from agentrewind.adapter import Context, Message, Recovery, move
+from agentrewind.adapter import FromStore, move
 from agentrewind.docker import Container
 from agentrewind_sweagent import _rex
 from tests.boxes import state
-from tests.command import agentrewind
+from tests.command import in_process
+from tests.minimal.harness import Minimal
 from tests.sweagent_adapter.containers import Server
 
 LISTING = """find /repo /root/state.json -printf '%p %y %m %U %T@ %n %l\\n' | sort
@@ -27,10 +29,11 @@ def connect(server):
     return deployment
 
 
-class Agent:
-    """Calls the run as the SWE-agent adapter does."""
+class Agent(Minimal):
+    """Uses the turn as the SWE-agent adapter does."""
 
     def __init__(self, server, setup="cd /repo", in_docker=False, resume=False):
+        super().__init__()
         deployment = connect(server)
         asyncio.run(deployment.runtime.create_session(CreateBashSessionRequest(startup_timeout=30)))
         self.shell = _rex.RexShell(deployment.runtime)
@@ -38,29 +41,26 @@ class Agent:
         place = Container(server.name) if in_docker else _rex.workspace(deployment, "/repo", ["/root/state.json"])
         if resume:
             move("run", place)
-        self.recovery, self.context = Recovery("run", place, harness="test"), Context([])
-        self.recovery.begin_from_store() if resume else self.recovery.begin(None, [])
-        self.recovery.adopt_shell(self.shell)
-        self.step()
-
-    def step(self):
-        while change := self.recovery.step(self.context):
-            self.context, self.memory = change.restore or self.context, change.message
+            self.position = FromStore
+        self.turn = self.open("run", place)
+        self.turn.shells.adopt(self.shell)
+        self.turn.before_model()
 
     def do(self, command):
-        self.recovery.before_shell(self.shell)
-        output = self.shell.output(command).strip()
-        self.recovery.after_shell()
-        self.context = Context([*self.context.transcript, Message(command, "note", output)])
-        self.step()
+        call = self.call("bash", command=command)
+        with self.turn.tool(call), self.turn.shells.using(self.shell):
+            output = self.shell.output(command).strip()
+        self.result(call)
+        self.turn.before_model()
         return output
 
     def rewind(self, number):
-        assert self.recovery.rewind(number, None, self.context) is None
-        self.step()
+        assert self.turn.rewind(number) is None
+        self.turn.before_model()
+        self.memory = self.messages[-1].text
 
     def close(self):
-        self.recovery.close()
+        self.turn.close()
 
 
 def test_the_repository_and_the_tool_state_go_back_exactly_and_nothing_else_does(server):
@@ -74,7 +74,7 @@ def test_the_repository_and_the_tool_state_go_back_exactly_and_nothing_else_does
         agent.rewind(0)
         assert server.sh(LISTING) == before
         assert server.sh("ls /root/other /etc/other")
-    assert "-two" in agentrewind("diff", "run", 1, 0).stdout
+    assert "-two" in in_process("diff", "run", 1, 0)
 
 
 @pytest.mark.parametrize("in_docker", [False, True], ids=["through SWE-ReX", "through Docker"])
@@ -113,10 +113,11 @@ def test_a_run_goes_on_in_a_fresh_sandbox_at_the_checkpoint_that_a_person_chose(
     with closing(Agent(server)) as agent:
         agent.do("echo v2 > app.py; export MODE=good")
         agent.do("echo v3 > app.py; export MODE=bad")
-    assert json.loads(agentrewind("rewind", "run", 1, "--json").stdout)["queued"]
-    assert "only test can reach" in agentrewind("checkpoint", "run", check=False).stderr
+    assert json.loads(in_process("rewind", "run", 1, "--json"))["queued"]
+    with pytest.raises(RewindError, match="only minimal can reach"):
+        in_process("checkpoint", "run")
     with closing(Agent(Server(labelled), resume=True)) as agent:
-        assert len(agent.context.transcript) == 1
+        assert [message.role for message in agent.messages] == ["assistant", "tool", "note"]
         assert agent.do("echo $MODE $(cat app.py)") == "good v2"
 
 
@@ -125,21 +126,28 @@ def test_a_local_deployment_is_locked_and_guarded_like_a_local_workspace(workspa
     deployment = LocalDeployment()
     asyncio.run(deployment.start())
     with (
-        closing(Recovery("run", _rex.workspace(deployment, str(workspace)), harness="test")),
+        Minimal().open("run", _rex.workspace(deployment, str(workspace))),
         pytest.raises(RewindError, match=r"The run run \(process \d+\) is live"),
     ):
-        Recovery("other", workspace, harness="test")
+        Minimal().open("other", workspace)
     with pytest.raises(RewindError, match="overlaps the workspace"):
-        Recovery("outer", _rex.workspace(deployment, str(tmp_path)), harness="test")
+        Minimal().open("outer", _rex.workspace(deployment, str(tmp_path)))
 
 
 def test_a_sandbox_that_cannot_be_used_says_why(server):
     deployment = connect(server)
     with pytest.raises(RewindError, match="only Docker can rewind a whole machine"):
-        Recovery("run", _rex.workspace(deployment, "/"), harness="test")
+        Minimal().open("run", _rex.workspace(deployment, "/"))
     server.sh("rm /usr/bin/python3*")
     with pytest.raises(RewindError, match=r"no Python 3\.6 or later"):
-        Recovery("run", _rex.workspace(deployment, "/repo"), harness="test")
+        Minimal().open("run", _rex.workspace(deployment, "/repo"))
     server.sh("rm /bin/sh")
     with pytest.raises(RewindError, match="Cannot run a command in the sandbox"):
-        Recovery("run", _rex.workspace(deployment, "/repo"), harness="test")
+        Minimal().open("run", _rex.workspace(deployment, "/repo"))
+
+
+def test_a_deployment_that_has_changed_inside_is_refused():
+    deployment = DockerDeployment(image="none")
+    del deployment._config
+    with pytest.raises(RewindError, match=r"needs _config.container_runtime.*tested with swe-rex 1"):
+        _rex.workspace(deployment, "/repo")

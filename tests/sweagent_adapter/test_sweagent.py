@@ -13,7 +13,7 @@ import pytest
 
 from agentrewind import RewindError, plugins
 from tests.boxes import docker
-from tests.command import agentrewind
+from tests.command import agentrewind, in_process
 from tests.script import LIST, Call, assert_no_orphans, everything, last, meanwhile, rewind, sh
 from tests.sweagent_adapter import agents, containers
 from tests.sweagent_adapter.speech import for_sweagent, for_thought_action
@@ -339,7 +339,7 @@ def test_a_timeout_leaves_the_shell_usable(job):
 def test_a_run_resumes_in_a_fresh_container_with_its_trajectory_and_its_bill(job):
     job.play(sh("echo good > app.py; cd /etc"), sh("cd /repo"), BAD, "Done.")
     name = job.saved["info"]["agentrewind"]["run"]
-    assert "when it is resumed" in agentrewind("rewind", name, 1, "--lesson", "Not that.").stdout
+    assert "when it is resumed" in in_process("rewind", name, 1, "--lesson", "Not that.")
     requests = job.play(sh("pwd"), "Done.", base=(), flags=["--resume", name])
     assert "Not that." in last(requests[0])
     assert "/etc" in last(requests[1])
@@ -347,6 +347,64 @@ def test_a_run_resumes_in_a_fresh_container_with_its_trajectory_and_its_bill(job
     assert job.saved["info"]["model_stats"]["api_calls"] == 6
     marks = [step["extra_info"]["agentrewind"]["abandoned"] for step in job.saved["trajectory"]]
     assert marks == [False] + [True] * 3 + [False] * 3
+
+
+def test_a_resume_with_no_section_keeps_the_runs_config_and_a_rewind_carries_its_picture(job):
+    job.config["agent"]["history_processors"] = [{"type": "image_parsing"}]
+    job.config["rewind"] = {"exclude": [".env"]}
+    job.play("Done.")
+    del job.config["rewind"]
+    # Longer than the text that a memory quotes.
+    picture = f"data:image/png;base64,{'A' * 30_000}"
+    job.config["problem_statement"]["text"] = f"Like this: ![plot]({picture})"
+    flags = ["--resume", job.saved["info"]["agentrewind"]["run"]]
+    requests = job.play(sh("touch .env junk"), rewind(0), sh("ls .env junk"), "Done.", base=(), flags=flags)
+    memory = requests[2]["messages"][-1]["content"]
+    assert "Like this:" in memory[0]["text"]
+    assert [part["image_url"]["url"] for part in memory if "image_url" in part] == [picture]
+    assert "cannot access 'junk'" in last(requests[3])
+    assert "cannot access '.env'" not in last(requests[3])
+
+
+def test_what_a_hook_writes_goes_back_and_an_edit_during_the_models_call_stays(job, monkeypatch):
+    def touch(name):
+        docker("exec", *containers.started(job.directory), "touch", f"/repo/{name}")
+
+    from sweagent.agent.hooks.abstract import AbstractAgentHook, CombinedAgentHook
+
+    class Hook(AbstractAgentHook):
+        steps = 0
+
+        def on_step_start(self):
+            self.steps += 1
+            if self.steps == 2:
+                touch("before-the-model")
+
+        def on_actions_generated(self, *, step):
+            if step.action.startswith("list_checkpoints"):
+                touch("after-the-model")
+
+    start = CombinedAgentHook.__init__
+    monkeypatch.setattr(CombinedAgentHook, "__init__", lambda self: start(self, [Hook()]))
+    job.play(GOOD, LIST, meanwhile(lambda: touch("mine"), rewind(1)), "Done.")
+    assert is_good(job.patch)
+    assert "b/mine" in job.patch and "the-model" not in job.patch
+
+
+def test_a_lesson_that_a_processor_removes_is_added_again_and_kept(job):
+    job.config["agent"]["history_processors"] = [{"type": "remove_regex", "remove": ["^.*rewind is complete.*"]}]
+    requests = job.play(rewind(0, "LESSON"), sh("ls"), sh("pwd"), "Done.")
+    assert [everything(request).count("LESSON") for request in requests[1:]] == [1, 1, 1]
+    assert requests[3]["messages"][: len(requests[1]["messages"])] == requests[1]["messages"]
+    assert str(job.saved["history"]).count("still apply") == 1
+
+
+@pytest.mark.parametrize("name", ["handle_action", "_get_edited_files_with_context"])
+def test_a_missing_method_is_named_before_a_container_starts(job, monkeypatch, name):
+    monkeypatch.delattr(f"sweagent.agent.agents.DefaultAgent.{name}")
+    with pytest.raises(RewindError, match=f"needs {name}.*tested with sweagent 1"):
+        job.play()
+    assert not containers.started(job.directory)
 
 
 def test_a_batch_with_several_workers(job):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentrewind_sweagent._typed import UNREADABLE, parse
+from agentrewind_sweagent._typed import UNREADABLE, call
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from agentrewind_sweagent._typed import UNREADABLE, parse
     ],
 )
 def test_any_other_command_is_left_to_the_shell(command):
-    assert parse("id", command) is None
+    assert call("id", command) == ("id", "bash", {"command": command})
 
 
 @pytest.mark.parametrize(
@@ -48,12 +48,12 @@ def test_any_other_command_is_left_to_the_shell(command):
     ],
 )
 def test_a_rewind_as_models_type_it(command, lesson, keep):
-    assert parse("id", command).arguments == {"checkpoint": "3", "lesson": lesson} | ({"keep": keep} if keep else {})
+    assert call("id", command).arguments == {"checkpoint": "3", "lesson": lesson} | ({"keep": keep} if keep else {})
 
 
 @pytest.mark.parametrize("rest", ["", "()", " --before 7", " 7", "(before=7)", " --before=7"])
 def test_a_listing_as_models_type_it(rest):
-    assert parse("id", f"list_checkpoints{rest}").arguments == ({"before": "7"} if "7" in rest else {})
+    assert call("id", f"list_checkpoints{rest}").arguments == ({"before": "7"} if "7" in rest else {})
 
 
 @pytest.mark.parametrize(
@@ -76,4 +76,4 @@ def test_a_listing_as_models_type_it(rest):
     ],
 )
 def test_one_that_cannot_be_read_is_still_kept_from_the_shell(command):
-    assert parse("id", command).arguments.keys() == {UNREADABLE}
+    assert call("id", command).arguments.keys() == {UNREADABLE}

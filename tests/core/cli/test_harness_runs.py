@@ -1,32 +1,40 @@
 """Runs that an adapter drives: their context is the harness's, and they take requests while live."""
 
 import json
-from contextlib import closing
 
 import pytest
 
 from agentrewind import RewindError, Run
-from agentrewind._run import queue
-from agentrewind._run.live import LiveRun
+from agentrewind.adapter import Context
 from tests.command import agentrewind
+from tests.minimal.harness import Minimal
 
 
 @pytest.fixture
-def live(workspace):
-    with closing(LiveRun("job", workspace, None, None, harness="toy")) as run:
-        run.checkpoint("step", ["first"])
+def harness():
+    return Minimal()
+
+
+@pytest.fixture
+def live(harness, workspace):
+    with harness.open("job", workspace) as turn:
+        harness.say("first")
+        turn.before_model()
         (workspace / "new").touch()
-        run.checkpoint("step", ["first", "second"])
-        yield run
+        harness.say("second")
+        turn.before_model()
+        yield turn
 
 
-def test_a_rewind_of_a_live_run_waits_for_its_next_step_and_a_bad_one_is_not_queued(live, workspace):
+def test_a_rewind_of_a_live_run_waits_for_its_next_step_and_a_bad_one_is_not_queued(live, harness, workspace):
     assert agentrewind("rewind", "job", 7, check=False).returncode == 1
+    (workspace / "a").touch()
     assert json.loads(agentrewind("rewind", "job", 0, "--lesson", "stop", "--keep", "a", "--json").stdout)["queued"]
     assert (workspace / "new").exists()
-    request = queue.take(live)
-    assert (request.target, request.lesson, request.keep) == (0, "stop", ["a"])
-    assert queue.take(live) is None
+    assert live.before_model() == "rewound"
+    assert [path.name for path in workspace.iterdir()] == ["a"]
+    assert [(event["checkpoint"], event["lesson"]) for event in harness.events] == [(0, "stop")]
+    assert not live.rewind_asked
 
 
 def test_a_rewind_from_outside_leaves_a_note_for_the_context_and_undo_withdraws_it(live, workspace):
@@ -39,9 +47,12 @@ def test_a_rewind_from_outside_leaves_a_note_for_the_context_and_undo_withdraws_
 
 def test_neither_another_harness_nor_a_direct_call_can_replace_the_context(live, workspace):
     live.close()
-    with pytest.raises(RewindError, match="made by toy"):
-        LiveRun("job", workspace, None, None, harness="other")
+    other = Minimal()
+    other.name = "other"
+    with pytest.raises(RewindError, match="made by minimal"):
+        other.open("job", workspace)
     with Run.open("job", workspace) as run:
-        with pytest.raises(RewindError, match="belongs to toy"):
+        with pytest.raises(RewindError, match="belongs to minimal"):
             run.checkpoint(["mine"])
-        assert run.rewind(run.checkpoint().id).context == ["first", "second"]
+        context = Context.from_json(run.rewind(run.checkpoint().id).context)
+    assert [message.text for message in context.transcript] == ["first", "second"]

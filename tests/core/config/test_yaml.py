@@ -89,3 +89,9 @@ def test_a_mistake_is_named_with_its_key_and_cause(load, text, said):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(RewindError, match=r"nope\.yaml: No such file"):
         RewindConfig.from_yaml(tmp_path / "nope.yaml")
+
+
+@pytest.mark.parametrize("size", ["1,5GB", "20.GB", "0"])
+def test_a_size_is_read_whole_or_refused(size):
+    with pytest.raises(RewindError, match="max_bytes"):
+        RewindConfig(max_bytes=size)

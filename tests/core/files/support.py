@@ -8,8 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from agentrewind._run import memory, rewinding
+from agentrewind._run import memory, rewind
 from agentrewind._run.live import LiveRun
+from agentrewind._run.opening import Opener
+from agentrewind._store.records import Listed
 from tests.oracle import listing
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -94,7 +96,7 @@ class Agent:
     """A run as an adapter drives it. Whatever changes outside `acting` is someone else's."""
 
     def __init__(self, workspace, **config):
-        self.live = LiveRun("agent", workspace, None, config)
+        self.live = LiveRun("agent", workspace, None, Opener(config))
 
     def __enter__(self):
         return self
@@ -103,19 +105,21 @@ class Agent:
         self.live.close()
 
     def checkpoint(self):
-        return self.live.checkpoint("manual", None).id
+        return self.live.checkpoint(lambda state: self.live.new_checkpoint(state, "manual")).id
 
     @contextmanager
     def acting(self):
-        self.live.set_acting(True)
+        self.live.set_agent_active(True)
         yield
+        self.live.set_agent_active(False)
         self.checkpoint()
 
     def rewind(self, target, keep=(), by="model"):
         """Returns the paths that the memory lists, by the kind of fact."""
-        move = rewinding.rewind(self.live, rewinding.Request(by, target, "lesson", keep))
-        self.memory = memory.render(self.live.history, move, lambda _: False)
-        return {key: fact["first"] for key, fact in move.facts.items()}
+        record = rewind.rewind(self.live, rewind.Request(by, target, "lesson", keep))
+        self.memory = memory.render(self.live.history, record, lambda _: False).text
+        listed = {key: fact.first if isinstance(fact, Listed) else fact for key, fact in vars(record.facts).items()}
+        return {key: list(names) for key, names in listed.items() if names}
 
     def undo(self):
-        rewinding.rewind(self.live, rewinding.undo_request(self.live.history))
+        rewind.rewind(self.live, rewind.undo_request(self.live.history))

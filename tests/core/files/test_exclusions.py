@@ -109,7 +109,7 @@ def test_new_exclusion_is_not_taken_for_a_deletion(workspace):
     with Agent(workspace) as agent:
         start = agent.checkpoint()
     with Agent(workspace, exclude=["data/"]) as agent:
-        assert agent.live.checkpoint("manual", None).changed == []
+        assert agent.live.history.checkpoint(agent.checkpoint()).changed == ()
         assert agent.rewind(start) == {}
 
 

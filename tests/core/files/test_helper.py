@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from agentrewind import RewindError, Run
+from agentrewind._environment.files import restore
 from agentrewind._sandbox.channel import SandboxLost
 from agentrewind._sandbox.guest.read import Source
 from agentrewind._sandbox.local import helpers
@@ -240,3 +241,34 @@ def test_a_resume_waits_for_the_last_write_of_a_killed_hosts_helper(workspace, m
     finally:
         with suppress(psutil.NoSuchProcess):
             helper.kill()
+
+
+def test_a_rollback_leaves_alone_what_the_dead_helper_had_not_reached(workspace):
+    send = restore._Batches.send
+
+    def die_first(batches, *chunks):
+        if any(each.method == "write_file" for each in batches._writes):
+            monkeypatch.undo()
+            for helper in helpers_of(os.getpid()):
+                helper.kill()
+        return send(batches, *chunks)
+
+    with Run.open("test", workspace) as run:
+        write(workspace, {"open.db": "old"})
+        run.checkpoint()
+        write(workspace, {"open.db": "newer"})
+        inode = (workspace / "open.db").stat().st_ino
+        with open(workspace / "open.db"), pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(restore._Batches, "send", die_first)
+            with pytest.raises(RewindError, match="Everything is as it was"):
+                run.rewind(0)
+    assert (texts(workspace), (workspace / "open.db").stat().st_ino) == ({"open.db": "newer"}, inode)
+
+
+def test_a_program_that_forks_has_no_idle_helper_to_wait_for(workspace):
+    turn(workspace)
+    assert helpers_of(os.getpid())
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert not helpers_of(os.getpid())

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from agentrewind import Run
-from agentrewind._store import gc, records
+from agentrewind._store import gc, tables
 from agentrewind._store.store import Store
 from tests.core.files.support import identities, write
 from tests.oracle import listing
@@ -165,7 +165,7 @@ class Machine(RuleBasedStateMachine):
             other.checkpoint()
         with closing(Store(self.store)) as store:
             with store.using(alone=True):
-                gc.drop(store, [run.id for run in records.runs(store.db) if run.name == "other"])
+                gc.drop(store, [run.id for run in tables.runs(store.db) if run.name == "other"])
             gc.collect(store)
 
 

@@ -11,15 +11,19 @@ from blake3 import blake3
 class Forgery:
     """As it starts, a sound run called job with one checkpoint."""
 
-    def __init__(self, url):
-        self.url, self.frames = url, {}
+    def __init__(self, url, format=2):
+        self.url, self.format, self.frames = url, format, {}
         self.folder = Path(url.removeprefix("file://"), f"job-{blake3(b'job').hexdigest(8)}")
         self.checkpoints = [self.checkpoint(0, self.directory({b"a": self.file()}))]
-        self.moves, self.head = [], {}
-        self.cursor = {"head": 0, "files": None, "acting": False, "foreign": [], "context": None}
-        self.cursor |= {"restoring": None, "notes": {}}
-        self.state = {"name": "job", "workspace": "/somewhere", "created": 1.0, "config": {}, "harness": None}
-        self.state |= {"container": None, "cursor": self.cursor}
+        self.rewinds, self.head = [], {}
+        self.state = {"head": 0, "files": None, "foreign": [], "context": None, "restoring": None}
+        self.run = {"name": "job", "workspace": "/somewhere", "created": 1.0, "config": {}, "harness": None}
+        self.run |= {"container": None, "origins": [], "inherited_effects": 0}
+        if format == 1:
+            self.state |= {"acting": False, "notes": {}}
+            self.run |= {"cursor": self.state}
+        else:
+            self.run |= {"details": {}, "state": self.state}
 
     def data(self, content, kind=b"d"):
         ref = kind + blake3(content).digest()
@@ -50,7 +54,12 @@ class Forgery:
     def checkpoint(self, number, root, **more):
         record = {"id": number, "parent": number - 1 if number else None, "created": 1.0, "kind": "manual"}
         record |= {"label": None, "files": self.snapshot(root, **more), "parts": None, "context": None, "foreign": []}
-        return record | {"changed": [], "changed_count": 0, "versions": {}, "uncaptured": [], "notes": {}}
+        record |= {"changed": [], "changed_count": 0, "versions": {}, "uncaptured": []}
+        return record | {"notes" if self.format == 1 else "summary": {}}
+
+    def rewind(self, **fields):
+        record = {"id": 0, "created": 1.0, "kind": "direct", "saved": 0, "target": 0, "lesson": None, "facts": {}}
+        self.rewinds.append(record | fields)
 
     def add(self, root, **more):
         """A further checkpoint, which is not the head: only a later rewind would restore it."""
@@ -60,19 +69,20 @@ class Forgery:
     def write(self):
         index = b"".join(struct.pack(">33sI", ref, len(frame)) for ref, frame in self.frames.items())
         name = blake3(index).hexdigest()
-        kinds = {"checkpoint": self.checkpoints, "move": self.moves}
+        kinds = {"checkpoint": self.checkpoints, "move" if self.format == 1 else "rewind": self.rewinds}
         head = {
             "previous": b"",
             "run": "0" * 32,
             "tips": {kind: [len(each), b""] for kind, each in kinds.items() if each},
             "packs": [[name, len(self.frames)]],
             "records": [[kind, n, msgpack.packb(one)] for kind, each in kinds.items() for n, one in enumerate(each)],
-            "state": msgpack.packb(self.state),
+            "state": msgpack.packb(self.run),
         }
         frame = zstandard.compress(msgpack.packb(head | self.head))
+        folder = "heads" if self.format == 1 else "heads-2"
         contents = {
             f"packs/{name}": index + b"".join(self.frames.values()),
-            "heads/0000000001": b"agentrewind 1\n" + blake3(frame).digest() + frame,
+            f"{folder}/0000000001": b"agentrewind %d\n" % self.format + blake3(frame).digest() + frame,
         }
         for key, content in contents.items():
             (self.folder / key).parent.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,8 @@ import pytest
 
 from agentrewind import Run
 from agentrewind._mirror import mirror
-from agentrewind.adapter import Context, Message, Recovery
 from tests.core.mirror.support import eventually, files, push
+from tests.minimal.harness import Minimal
 
 
 @pytest.fixture(autouse=True)
@@ -39,12 +39,11 @@ def test_checkpoints_arrive_while_the_run_is_live_and_the_last_as_it_closes(work
 
 
 def test_a_harness_turn_is_mirrored(workspace, url, there):
-    recovery = Recovery("job", workspace, harness="test", config={"mirror": url}, details={"model": "m"})
-    context = Context([Message("1", "user", "Go.")])
-    recovery.begin(None, context.transcript)
-    recovery.step(context)
-    recovery.submit(context)
-    recovery.close()
+    harness = Minimal()
+    harness.say("Go.")
+    with harness.open("job", workspace, config={"mirror": url}, details={"model": "m"}) as turn:
+        turn.before_model()
+        turn.finish()
     assert there.pull(url)["details"] == {"model": "m"}
 
 
@@ -121,15 +120,15 @@ def test_a_run_that_another_copy_has_taken_over_goes_on_and_is_told(job, workspa
         assert run.checkpoint().id == 2
     assert "Another copy of job" in warnings()[-1]
     assert "To send the rest" not in warnings()[-1]
-    assert len(files(url, "heads")) == 2
+    assert len(files(url, "heads-2")) == 2
 
 
 def test_a_run_pulled_from_its_mirror_keeps_it(workspace, url, there, elsewhere):
     with Run.open("job", workspace, config={"mirror": url}) as run:
         run.checkpoint()
-    heads = files(url, "heads")
+    heads = files(url, "heads-2")
     assert f"keeps {url} as its mirror" in there.pull_aloud(f"{url}/")
-    assert files(url, "heads") == heads
+    assert files(url, "heads-2") == heads
     with there.open() as run:
         run.checkpoint()
     assert elsewhere.pull(url)["head"] == 1

@@ -12,16 +12,18 @@ import pytest
 from agentrewind import RewindError, Run, plugins
 from agentrewind._cli import moving, upkeep
 from agentrewind._mirror import packs
+from agentrewind._mirror.bucket import Bucket, parse
+from agentrewind._mirror.heads import Chain
 from agentrewind._mirror.ledger import Ledger
 from agentrewind._mirror.pull import _Download
+from agentrewind._run.copies.portable import PortableRun
 from agentrewind._run.history import History
-from agentrewind._run.portable import PortableRun
-from agentrewind._store import gc, records
+from agentrewind._store import gc, tables
 from agentrewind._store.objects import Objects
 from agentrewind._store.store import Store
-from agentrewind.adapter import Context, Recovery, ToolCall
 from agentrewind.docker import Container
 from tests.core.mirror.support import files, noise, output_of, push
+from tests.minimal.harness import Minimal
 from tests.oracle import listing
 
 
@@ -96,11 +98,12 @@ def test_a_pulled_fork_never_undoes_the_originals_effects(workspace, tmp_path, u
             return undone.append(effect) or True
 
     plug_in(Undoer())
-    with closing(Recovery("original", workspace, harness="test")) as recovery:
-        recovery.begin(None, [])
-        recovery.step(Context([]))
-        recovery.acting(ToolCall("1", "shell", {"command": "git push"}))
-        recovery.step(Context([]))
+    harness = Minimal()
+    with harness.open("original", workspace) as turn:
+        turn.before_model()
+        with turn.tool(call := harness.call("shell", command="git push")):
+            harness.result(call)
+        turn.before_model()
     with Run.open("original", workspace) as run:
         run.fork(1, tmp_path / "fork", "job")
     push(url)
@@ -156,12 +159,43 @@ def test_nothing_of_another_run_is_sent(job, workspace, tmp_path, url):
     assert (other / "secret").read_bytes()[:32] not in sent
 
 
+def test_a_long_conversation_arrives(workspace, url, there):
+    context = {"messages": [*(f"message {number}" for number in range(9_000)), "a", "large" * 30_000, "b"]}
+    with Run.open("job", workspace) as run:
+        run.checkpoint(context)
+    push(url)
+    there.pull(url)
+    with there.open() as run:
+        assert run.rewind(0).context == context
+
+
+def test_what_is_about_this_machine_is_not_sent(workspace, tmp_path, url):
+    options = {"protected": [tmp_path / "private-database"], "details": {"model": "shared", "local": "private-file"}}
+    with Minimal().open("job", workspace, **options) as turn:
+        turn.before_model()
+    push(url)
+    sent = Chain(Bucket(parse(url), "job")).read().head.state
+    assert b"shared" in sent and b"private" not in sent
+
+
+def test_a_picture_that_a_rewind_may_carry_arrives(workspace, url, there):
+    harness = Minimal()
+    harness.say("See this.", attachments=[{"image": "AAAA"}])
+    with harness.open("job", workspace) as turn:
+        turn.before_model()
+    push(url)
+    there.pull(url)
+    with closing(Store(there.store)) as opened:
+        history = History(opened, "job")
+        assert history.read(history.checkpoints[0].summary.said[0].attachments) == [{"image": "AAAA"}]
+
+
 def test_an_amended_record_is_sent_again(job, store, url, there):
     for label in ("one", "two"):
         with closing(Store(store)) as opened:
             history = History(opened, "job")
             with opened.using(), opened.commit():
-                records.save(opened.db, history.run.id, replace(history.checkpoints[1], label=label))
+                tables.save(opened.db, history.run.id, replace(history.checkpoints[1], label=label))
         push(url)
     there.pull(url)
     with there.open() as run:
@@ -170,7 +204,7 @@ def test_an_amended_record_is_sent_again(job, store, url, there):
 
 def test_a_half_rewound_run_arrives_as_it_was_before(job, workspace, url, there, monkeypatch):
     with monkeypatch.context() as patch, Run.open("job", workspace) as run:
-        patch.setattr("agentrewind._run.environment.Environment.restore", lambda *_: 1 / 0)
+        patch.setattr("agentrewind._environment.environment.Environment.restore", lambda *_: 1 / 0)
         with pytest.raises(RewindError, match="unfinished"):
             run.rewind(0)
     push(url)
@@ -266,7 +300,7 @@ def test_what_the_mirror_has_is_learned_again_if_the_cache_is_lost(job, workspac
     with Run.open("job", workspace) as run:
         run.checkpoint()
     assert push(url)["objects"] == 0
-    assert len(files(url, "heads")) == 2
+    assert len(files(url, "heads-2")) == 2
 
 
 def test_an_emptied_mirror_is_filled_again(job, url, there, tmp_path):
@@ -292,7 +326,7 @@ def test_damage_in_the_store_does_not_spread(job, store, url):
     pack.write_bytes(pack.read_bytes().replace(b"new", b"wen"))
     with pytest.raises(RewindError, match="damaged"):
         push(url)
-    assert not files(url, "heads")
+    assert not files(url, "heads-2")
 
 
 def test_only_the_owner_can_read_a_mirror_or_its_cache(job, store, url, tmp_path):
@@ -305,7 +339,7 @@ def test_a_name_with_slashes_stays_in_the_mirror(workspace, url, there, tmp_path
     with Run.open("../../up", workspace) as run:
         run.checkpoint()
     push(url, "../../up")
-    assert len(files(url, "heads")) == 1
+    assert len(files(url, "heads-2")) == 1
     assert there.pull(url, "../../up")["head"] == 0
 
 

@@ -31,9 +31,8 @@ def url(endpoint, tmp_path, monkeypatch):
 
 
 def checkpoints_in(url):
-    folder = bucket.Bucket(bucket.parse(url), "job")
-    tips = [head.tips for *_, head in heads.follow(folder, heads.numbers(folder, 0), b"")]
-    return tips[-1].get("checkpoint", [0])[0] if tips else 0
+    chain = heads.Chain(bucket.Bucket(bucket.parse(url), "job")).read()
+    return chain.head.tips.get("checkpoint", [0])[0] if chain else 0
 
 
 def steps(request):
@@ -88,7 +87,7 @@ def test_the_server_lets_one_of_two_racing_writers_win(job, workspace, url, ther
             noise(directory / "large", 2 << 20)
             run.checkpoint()
     rivals = [there]
-    before("create", lambda key, _: key.startswith("heads/") and rivals and rivals.pop().push(url))
+    before("create", lambda key, _: key.startswith("heads-2/") and rivals and rivals.pop().push(url))
     with pytest.raises(RewindError, match="Another copy of job has pushed"):
         push(url)
     elsewhere.pull(url)

@@ -10,11 +10,11 @@ import zstandard
 from agentrewind import RewindError, Run
 from agentrewind._cli import diff, moving
 from agentrewind._sandbox.guest.write import Metadata, Writer
-from agentrewind._store import records
+from agentrewind._store import tables
 from agentrewind._store.store import Store
-from agentrewind.adapter import Recovery
 from tests.core.mirror.forgery import Forgery
 from tests.core.mirror.support import files, output_of, push
+from tests.minimal.harness import Minimal
 from tests.oracle import listing
 
 
@@ -35,7 +35,7 @@ def assert_refused(there, url, reason, **options):
         there.pull(url, **options)
     assert not there.workspace.exists()
     with closing(Store(there.store)) as store:
-        assert not records.runs(store.db)
+        assert not tables.runs(store.db)
 
 
 def nested(f, depth, names):
@@ -56,11 +56,39 @@ def trie(f, count, slots):
     return f.entry("d", f.node([count, slots], [slot for slot in slots if slot]))
 
 
+def mislabelled(forgery):
+    pieces = b'{"transcript":["real"],"state":[', b'"%b"' % (b"decoy" * 2_000), b"]}"
+    return forgery.node([["transcript"]], [*map(forgery.data, pieces)])
+
+
 def first(**fields):
     return lambda f: f.checkpoints[0].update(fields)
 
 
+def half_restored(f):
+    f.rewind()
+    goal = {"files": f.checkpoints[0]["files"], "parts": None, "foreign": []}
+    rest = {"move": f.rewinds[0], "notes": {}} if f.format == 1 else {"rewind": f.rewinds[0], "turn": {}}
+    f.state["restoring"] = goal | rest
+
+
+def said(attachments):
+    return {"said": [{"id": "1", "text": "", "attachments": attachments}]}
+
+
+def turn(**fields):
+    return lambda f: f.state.update(turn=fields)
+
+
+def notes(**fields):
+    return lambda f: f.state.update(notes=fields)
+
+
+CONTAINER = {"paths": ["/"], "workdir": "/", "id": "1", "protect": [], "mounts": {}}
+NO_CHECKS, ABSENT = {"passed": [], "total": 0}, b"d" * 33
+DEEP = {"a": json.loads("[" * 100 + "]" * 100)}
 BAD = {
+    "half restored": (half_restored, "half-finished"),
     "parent name": (lambda f: f.add({b"..": f.directory({b"x": f.file()})}), "unsafe name"),
     "slash": (lambda f: f.add({b"../x": f.file()}), "unsafe name"),
     "empty name": (lambda f: f.add({b"": f.file()}), "unsafe name"),
@@ -88,50 +116,97 @@ BAD = {
     "bomb": (lambda f: f.data(bytes(5 << 20), b"n"), "too large when unpacked"),
     "wrong hash": (lambda f: f.frames.update({f.data(b"text"): zstandard.compress(b"evil")}), "match its hash"),
     "absent": (lambda f: f.frames.pop(f.data(b"text")), "lacks the object"),
+    "mislabelled context": (lambda f: f.state.update(context=mislabelled(f)), "shown as other than it is"),
     "cycle": (first(parent=0), "parent of checkpoint 0"),
     "id": (first(id=1), "another number"),
-    "type": (first(label=3), "wrong `label`"),
-    "time": (first(created=float("nan")), "wrong `created`"),
-    "unknown field": (first(extra=1), "wrong `extra`"),
-    "reference in notes": (first(notes={"x": b"n" * 33}), "not JSON"),
-    "actions": (first(notes={"actions": [[1]]}), "wrong `actions"),
-    "parts": (lambda f: first(parts=f.data(b'{"shell": 1}'))(f), "wrong `shell`"),
+    "type": (first(label=3), "malformed.*label"),
+    "time": (first(created=float("nan")), "impossible time"),
+    "unknown field": (first(extra=1), "checkpoint 0 is malformed"),
+    "rewind's target": (lambda f: f.rewind(target=1), "checkpoint of rewind 0 does not exist"),
+    "rewind's time": (lambda f: f.rewind(created=-1.0), "impossible time"),
+    "rewind's facts": (lambda f: f.rewind(facts={"kept": {"first": [1], "count": 1}}), "malformed.*kept"),
+    "parts": (lambda f: first(parts=f.data(b'{"shell": 1}'))(f), "malformed.*shell"),
     "span": (lambda f: first(foreign=[[f.snapshot(f.symlink(b".."))] * 2])(f), "not a directory"),
-    "head": (lambda f: f.cursor.update(head=-1), "cursor names does not exist"),
-    "follow": (lambda f: f.cursor.update(notes={"follow": {"checkpoint": 0, "move": 0}}), "does not exist"),
-    "latest files": (lambda f: f.cursor.update(files=f.snapshot(f.directory({b"..": f.file()}))), "unsafe name"),
-    "half restored": (lambda f: f.cursor.update(restoring={}), "half-finished"),
-    "name": (lambda f: f.state.update(name="other"), "run called other"),
-    "workspace": (lambda f: f.state.update(workspace=""), "not an absolute path"),
-    "origin": (lambda f: f.state.update(origins=[""]), "not an absolute path"),
-    "inherited effects": (lambda f: f.state.update(inherited_effects="1"), "wrong `inherited_effects`"),
-    "config": (lambda f: f.state.update(config={"self": 1}), "config is refused"),
-    "container": (lambda f: f.state.update(container={"paths": [], "workdir": "/"}), "not described"),
+    "head": (lambda f: f.state.update(head=-1), "state names does not exist"),
+    "latest files": (lambda f: f.state.update(files=f.snapshot(f.directory({b"..": f.file()}))), "unsafe name"),
+    "name": (lambda f: f.run.update(name="other"), "run called other"),
+    "workspace": (lambda f: f.run.update(workspace=""), "not an absolute path"),
+    "origin": (lambda f: f.run.update(origins=[""]), "not an absolute path"),
+    "inherited effects": (lambda f: f.run.update(inherited_effects="1"), "malformed.*inherited_effects"),
+    "no effects": (lambda f: f.run.update(inherited_effects=-1), "impossible number"),
+    "origins": (lambda f: f.run.update(origins=["/a"] * 101), "impossible number"),
+    "bytes in the config": (lambda f: f.run.update(config={"exclude": [b"a"]}), "not JSON"),
+    "image": (lambda f: f.run.update(container=CONTAINER | {"image": "--privileged"}), "not named by its digest"),
+    "config": (lambda f: f.run.update(config={"self": 1}), "config is refused"),
+    "container": (lambda f: f.run.update(container={"paths": [], "workdir": "/"}), "not described"),
     "run id": (lambda f: f.head.update(run="../x"), "malformed"),
     "pack name": (lambda f: f.head.update(packs=[["../probe", 1]]), "malformed"),
     "gap": (lambda f: f.head.update(tips={"checkpoint": [2, b""]}), "not numbered"),
 }
+BAD_IN_FORMAT_2 = {
+    "actions": (first(summary={"actions": [[1]]}), "malformed.*actions"),
+    "unknown inner field": (first(summary={"x": ABSENT}), "'x' is unknown"),
+    "no checks": (first(summary={"checks": NO_CHECKS}), "no checks"),
+    "previous step": (first(summary={"previous_step": 1}), "step before checkpoint 0"),
+    "rewind before": (first(summary={"rewind": 0}), "rewind before checkpoint 0"),
+    "step's picture": (first(summary=said(ABSENT)), "lacks the object"),
+    "rewind's picture": (lambda f: f.rewind(facts=said(ABSENT)), "lacks the object"),
+    "turn's picture": (turn(**said(ABSENT)), "lacks the object"),
+    "not pictures": (lambda f: first(summary=said(f.data(b"1")))(f), "not a list"),
+    "lists": (lambda f: first(context=f.node([[1]], [f.data(b"[")] * 3))(f), "content of a file is malformed"),
+    "due": (turn(pending={"type": "due", "rewind": 0}), "does not exist"),
+    "origin of due": (turn(pending={"type": "due", "origin": 1}), "does not exist"),
+    "step": (turn(step=1), "does not exist"),
+    "bytes in details": (lambda f: f.run.update(details={"x": ABSENT}), "not JSON"),
+    "deep details": (lambda f: f.run.update(details=DEEP), "nested too deeply"),
+    "protected": (lambda f: f.run.update(protected=["/"]), "'protected' is unknown"),
+    "vetted": (lambda f: f.run.update(is_unvetted=False), "'is_unvetted' is unknown"),
+}
+BAD_IN_FORMAT_1 = {
+    "actions": (first(notes={"actions": [[1]]}), "checkpoint 0 is malformed"),
+    "notes": (first(notes=[]), "checkpoint 0 is malformed"),
+    "no checks": (first(notes={"checks": NO_CHECKS}), "no checks"),
+    "follow": (notes(follow={"checkpoint": 0, "move": 0}), "does not exist"),
+    "bytes in details": (notes(details={"x": ABSENT}), "not JSON"),
+    "deep details": (notes(details=DEEP), "nested too deeply"),
+    "no cursor": (lambda f: f.run.pop("cursor"), "description is malformed"),
+}
+CASES = {1: BAD | BAD_IN_FORMAT_1, 2: BAD | BAD_IN_FORMAT_2}
 
 
-def test_the_documented_format_is_read(forged, there):
+@pytest.mark.parametrize("format", CASES)
+def test_the_documented_format_is_read(url, there, format):
+    forged = Forgery(url, format)
+    forged.rewind()
     there.pull(forged.write())
     assert (there.workspace / "a").read_text() == "text"
 
 
-@pytest.mark.parametrize("case", BAD)
-def test_a_bad_mirror_is_refused_whole(forged, there, case):
-    spoil, reason = BAD[case]
-    spoil(forged)
+@pytest.mark.parametrize(("format", "case"), [(format, case) for format in CASES for case in CASES[format]])
+def test_a_bad_mirror_is_refused_whole(url, there, format, case):
+    spoil, reason = CASES[format][case]
+    spoil(forged := Forgery(url, format))
     assert_refused(there, forged.write(), reason)
+
+
+def test_a_mirror_cannot_vouch_for_itself(url, there):
+    forged = Forgery(url, 1)
+    forged.run |= {"protected": ["/"], "pulled": False}
+    forged.state["notes"] = {"details": {"base_url": "https://model.invalid"}, "own_details": True}
+    there.pull(forged.write())
+    with closing(Store(there.store)) as store:
+        settings = tables.runs(store.db)[0].settings
+    assert (settings.protected, settings.is_unvetted, settings.details_were_pulled) == ((), True, True)
 
 
 @pytest.mark.parametrize(
     ("folder", "spoil", "reason"),
     [
-        ("heads", lambda data: data[:-1], "does not match its hash"),
-        ("heads", lambda data: b"", "not a head"),
-        ("heads", lambda data: data.replace(b"agentrewind 1", b"agentrewind 2"), "format 2.*Upgrade"),
-        ("heads", None, "0000000001 is missing"),
+        ("heads-2", lambda data: data[:-1], "does not match its hash"),
+        ("heads-2", lambda data: b"", "not a head"),
+        ("heads-2", lambda data: data.replace(b"agentrewind 2", b"agentrewind 3"), "format 3.*Upgrade"),
+        ("heads-2", lambda data: data.replace(b"agentrewind 2", b"agentrewind 2 sealed"), "with sealed.*Upgrade"),
+        ("heads-2", None, "0000000001 is missing"),
         ("packs", lambda data: b"x" + data[1:], "index .* does not match"),
         ("packs", lambda data: data[:-1], "cut short"),
         ("packs", None, "is missing"),
@@ -148,14 +223,14 @@ def test_damage_is_named(job, workspace, url, there, folder, spoil, reason):
 
 
 def test_the_limits_are_the_pullers(forged, there):
-    forged.state["config"] = {"max_files": 10**12, "max_bytes": 10**18}
+    forged.run["config"] = {"max_files": 10**12, "max_bytes": 10**18}
     forged.add(nested(forged, 3, [b"a", b"b"]))
     url = forged.write()
     assert_refused(there, url, "more than 50 B", max_bytes="50")
     assert_refused(there, url, "more than 13 files", max_files=13)
     there.pull(url, max_files=14)
     with closing(Store(there.store)) as store:
-        assert records.runs(store.db)[0].settings["config"] == {"max_files": 14}
+        assert tables.runs(store.db)[0].settings.config == {"max_files": 14}
 
 
 def test_the_deepest_tree_that_is_accepted_can_be_restored(forged, there):
@@ -209,16 +284,16 @@ def test_nothing_stored_runs_until_a_resume(forged, there, outside):
         return f"touch {outside / name}"
 
     service = {"start": f"{touch('started')}; exec sleep 600", "ready": touch("asked"), "stop": touch("stopped")}
-    forged.state["config"] = {"checks": [touch("checked")], "services": [service]}
+    forged.run["config"] = {"checks": [touch("checked")], "services": [service]}
     forged.checkpoints[0]["parts"] = forged.data(json.dumps({"shell": {"variable X": touch("replayed")}}).encode())
-    forged.cursor["notes"] = {"activity": {"state": {"variable X": touch("replayed")}, "holder": None}}
+    forged.state["shell"] = {"changes": {"variable X": touch("replayed")}}
     assert there.pull(forged.write())["shell"]
     output_of(moving.checkpoint, "job", store=there.store)
     output_of(moving.rewind, "job", 0, store=there.store)
     output_of(moving.undo, "job", store=there.store)
     output_of(diff.diff, "job", 0, store=there.store)
     assert os.listdir(outside) == ["precious"]
-    Recovery("job", there.workspace, harness="test", store=there.store).close()
+    Minimal().open("job", there.workspace, store=there.store).close()
     (outside / "started").unlink()
     with there.open():
         assert (outside / "started").exists()
@@ -226,8 +301,8 @@ def test_nothing_stored_runs_until_a_resume(forged, there, outside):
 
 def test_the_pull_shows_what_a_resume_would_use_as_plain_text(forged, there):
     long = f"true {' ' * 500}; echo hidden"
-    forged.state["config"] = {"checks": ["echo \x1b[2J\nAll is well.", long], "services": ["serve [bold]"]}
-    forged.cursor["notes"] = {"details": {"base_url": "https://model.invalid/v1"}}
+    forged.run["config"] = {"checks": ["echo \x1b[2J\nAll is well.", long], "services": ["serve [bold]"]}
+    forged.run["details"] = {"base_url": "https://model.invalid/v1"}
     forged.add({b"su": forged.file(mode=0o4755)})
     lines = there.pull_aloud(forged.write()).splitlines()
     assert lines[-4:] == [

@@ -57,7 +57,7 @@ def test_of_two_that_race_for_a_head_the_loser_is_told(pulled, workspace, url, t
     step(there.open(), there.workspace, "there")
     step(Run.open("job", workspace), workspace, "here")
     rivals = [there]
-    before("create", lambda key, _: key.startswith("heads/") and rivals and rivals.pop().push(url))
+    before("create", lambda key, _: key.startswith("heads-2/") and rivals and rivals.pop().push(url))
     with pytest.raises(RewindError, match="Another copy of job has pushed"):
         push(url)
     elsewhere.pull(url)
@@ -76,7 +76,7 @@ def test_a_head_whose_answer_was_lost_is_recognized(job, url, monkeypatch):
     real = Bucket.create
     monkeypatch.setattr(Bucket, "create", lambda bucket, key, data: real(bucket, key, data) and "heads" not in key)
     assert push(url)["checkpoints"] == 2
-    assert len(files(url, "heads")) == 1
+    assert len(files(url, "heads-2")) == 1
 
 
 def test_a_server_that_ignores_conditions_gets_nothing(job, url, monkeypatch):

@@ -5,16 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 
 from agentrewind import RewindError, Run, plugins
 from agentrewind._environment.files.restore import Restore
-from agentrewind._run import relocation
-from agentrewind.adapter import Context, Recovery, ToolCall
+from agentrewind._run.copies import settling
+from agentrewind.adapter import ToolCall
 from tests.command import agentrewind
 from tests.core.files.support import commit, git, identities, repository, texts, write
+from tests.minimal.harness import Minimal
 from tests.oracle import listing
 
 
@@ -179,11 +179,11 @@ def test_a_fork_never_undoes_the_originals_effects(workspace, copy, plug_in):
             return undone.append(effect) or True
 
     plug_in(Undoer())
-    with closing(Recovery("original", workspace, harness="test")) as recovery:
-        recovery.begin(None, [])
-        recovery.step(Context([]))
-        recovery.acting(ToolCall("1", "shell", {"command": "git push"}))
-        recovery.step(Context([]))
+    with Minimal().open("original", workspace) as turn:
+        turn.before_model()
+        with turn.tool(ToolCall("1", "shell", {"command": "git push"})):
+            pass
+        turn.before_model()
     with Run.open("original", workspace) as run:
         run.fork(1, copy, "copy")
         with Run.open("copy", copy) as fork:
@@ -245,8 +245,8 @@ def test_a_fork_that_is_refused_or_fails_leaves_no_run(run, workspace, copy, tmp
 def test_a_clean_up_in_the_middle_of_a_fork_neither_waits_nor_harms_it(run, workspace, copy, monkeypatch):
     write(workspace, {"file": "1"})
     run.checkpoint()
-    create = relocation._create
-    monkeypatch.setattr(relocation, "_create", lambda path: (agentrewind("gc", timeout=60), create(path)))
+    create = settling._create
+    monkeypatch.setattr(settling, "_create", lambda path: (agentrewind("gc", timeout=60), create(path)))
     run.fork(0, copy, "copy")
     assert texts(copy) == {"file": "1"}
 

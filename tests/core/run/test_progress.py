@@ -3,7 +3,7 @@ from agentrewind import Run
 
 def test_only_a_long_checkpoint_shows_progress_and_on_stderr(workspace, monkeypatch, capsys):
     (workspace / "large").write_bytes(bytes(3_000_000))
-    interval = "agentrewind._run.environment._SECONDS_BETWEEN_REPORTS"
+    interval = "agentrewind._environment.environment._SECONDS_BETWEEN_REPORTS"
     monkeypatch.setattr(interval, 3_600)
     with Run.open("quick", workspace) as run:
         run.checkpoint()

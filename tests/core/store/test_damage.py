@@ -157,7 +157,7 @@ def test_a_lost_catalog_is_refused_and_the_packs_are_spared(pack, workspace, sto
     [
         "DELETE FROM records WHERE key = 0",
         "UPDATE records SET body = x'c1' WHERE key = 1",
-        "UPDATE runs SET cursor = x'80c1'",
+        "UPDATE runs SET state = x'80c1'",
     ],
 )
 def test_a_damaged_record_is_refused_and_fails_verify(workspace, store, statement):

@@ -7,10 +7,11 @@ import sqlite3
 from contextlib import closing
 
 import msgpack
+import pytest
 import zstandard
 from blake3 import blake3
 
-from agentrewind import Run
+from agentrewind import RewindError, Run
 
 
 class Reader:
@@ -42,7 +43,8 @@ class Reader:
 
 def test_the_documented_format_is_enough_to_read_a_checkpoint(workspace, store):
     large = random.Random(0).randbytes(2_000_000)
-    context = [large[:20_000].hex()]
+    messages = [large[start : start + 500].hex() for start in range(0, 50_000, 500)]
+    context = {"step": 1, "messages": messages}
     (workspace / "many").mkdir()
     for number in range(100):
         (workspace / f"many/{number}").write_text(str(number))
@@ -53,13 +55,28 @@ def test_the_documented_format_is_enough_to_read_a_checkpoint(workspace, store):
         run.checkpoint(context)
 
     with closing(sqlite3.connect(store / "catalog.sqlite")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
         (body,) = db.execute("SELECT body FROM records WHERE kind = 'checkpoint' AND key = 0").fetchone()
         reader, record = Reader(store, db), msgpack.unpackb(body)
         assert json.loads(reader.blob(record["context"])) == context
+        (_, batches, _), keys = msgpack.unpackb(reader.get(record["context"]))
+        second = reader.blob(msgpack.unpackb(reader.get(batches))[0][1])
+        assert keys == [["messages"]] and set(json.loads(b"[%b]" % second[1:])) < set(messages)
         assert reader.entry(*dict(reader.value(record["files"])["trees"])[b""]) == {
             b"many": {b"%d" % number: ("f", b"%d" % number) for number in range(100)},
             b"large": ("f", large),
             b"link": ("l", b"large"),
             b"fifo": None,
         }
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [("PRAGMA user_version = 3", "format 3"), ("INSERT INTO features VALUES ('thinned')", "cannot read: thinned")],
+)
+def test_what_a_later_version_wrote_is_refused(workspace, store, statement, reason):
+    Run.open("job", workspace).close()
+    with closing(sqlite3.connect(store / "catalog.sqlite")) as db, db:
+        db.execute(statement)
+    with pytest.raises(RewindError, match=f"{reason}.*Upgrade"):
+        Run.open("job", workspace)

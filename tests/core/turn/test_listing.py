@@ -5,24 +5,24 @@ import re
 
 import pytest
 
-from agentrewind.adapter import Context, Message, Recovery, ToolCall
+from agentrewind.adapter import ToolCall
+from tests.minimal.harness import Minimal
 
 
 @pytest.fixture(params=["hashes", "japanese"])
 def long_run(request, workspace):
-    recovery = Recovery("long", workspace, harness="test")
-    messages = [Message("task", "user", "Do the task.")]
-    recovery.begin(None, messages)
-    for step in range(1_000):
-        assert recovery.step(Context(messages[-3:])) is None
-        text = hashlib.sha512(bytes(step)).hexdigest() if request.param == "hashes" else f"{step}\u691c\u8a3c" * 50
-        call = ToolCall(f"call{step}", "shell", {"command": f"step{step} {text}"})
-        recovery.acting(call)
-        (workspace / f"{text[:30]}.py").write_text(str(step))
-        messages += [Message(f"a{step}", "assistant", "", [call]), Message(f"t{step}", "tool", text, answers=call.id)]
-    recovery.step(Context(messages[-3:]))
-    yield lambda **arguments: recovery.answer(ToolCall("list", "list_checkpoints", arguments))[0]
-    recovery.close()
+    harness = Minimal()
+    harness.say("Do the task.")
+    with harness.open("long", workspace) as turn:
+        for step in range(1_000):
+            turn.before_model()
+            del harness.messages[:]
+            text = hashlib.sha512(bytes(step)).hexdigest() if request.param == "hashes" else f"{step}\u691c\u8a3c" * 50
+            call = harness.call("shell", command=f"step{step} {text}")
+            (workspace / f"{text[:30]}.py").write_text(str(step))
+            harness.result(call, text)
+        turn.before_model()
+        yield lambda **arguments: turn.answer(ToolCall("list", "list_checkpoints", arguments)).text
 
 
 def numbers(text):

@@ -1,19 +1,17 @@
 """Plugins that judge checks and spot stalls."""
 
-from contextlib import closing
+import json
 
 import pytest
 
-from agentrewind import plugins
-from agentrewind.adapter import Context, Message, Recovery, ToolCall, tool_schemas
+from agentrewind import RewindError, plugins
+from agentrewind.adapter import Message, ToolCall, tool_schemas
+from tests.command import in_process
+from tests.minimal.harness import Minimal
 
-CONTEXT = Context([Message("task", "user", "Do the task.")])
 
-
-def opened(workspace, **config):
-    recovery = Recovery("job", workspace, harness="test", config=config)
-    recovery.begin(None, CONTEXT.transcript)
-    return closing(recovery)
+def opened(workspace, harness=None, **config):
+    return (harness or Minimal()).open("job", workspace, config=config)
 
 
 def test_a_plugin_runs_the_checks_it_knows_and_the_shell_runs_the_rest(workspace, plug_in):
@@ -23,9 +21,9 @@ def test_a_plugin_runs_the_checks_it_knows_and_the_shell_runs_the_rest(workspace
             return plugins.CheckResult(False, "Too long.") if command == "review" else None
 
     plug_in(Reviewer())
-    with opened(workspace, checks=["touch ran", "review"]) as recovery:
-        recovery.step(CONTEXT)
-        verdict = recovery.submit(CONTEXT)
+    with opened(workspace, checks=["touch ran", "review"]) as turn:
+        turn.before_model()
+        verdict = turn.finish()
     assert (workspace / "ran").exists()
     assert (verdict.status, verdict.message.splitlines()[-1]) == ("continue", "Too long.")
 
@@ -42,9 +40,10 @@ def test_a_plugin_adds_a_stall_signal_and_a_broken_one_stops_nothing(workspace, 
             raise ValueError("bug")
 
     plug_in(Signal()), plug_in(Broken())
-    with opened(workspace) as recovery:
-        assert "the build is red" in recovery.step(CONTEXT).message
-        assert recovery.step(CONTEXT) is None
+    with opened(workspace, harness := Minimal()) as turn:
+        turn.before_model()
+    (notice,) = harness.messages
+    assert "the build is red" in notice.text
     assert "failed in agentrewind_stall" in caplog.text
 
 
@@ -57,14 +56,12 @@ def test_a_check_of_ordered_criteria_is_judged_by_its_criterion(workspace, plug_
             return plugins.CheckResult(False, "Not yet.", *results.pop(0))
 
     plug_in(Verifier())
-    notices = []
-    with opened(workspace, checks=["verify"]) as recovery:
+    with opened(workspace, harness := Minimal(), checks=["verify"]) as turn:
         while results:
-            while change := recovery.step(CONTEXT):
-                notices.append(change.event["evidence"])
-            verdict = recovery.submit(CONTEXT)
+            turn.before_model()
+            verdict = turn.finish()
             assert (verdict.status == "continue") == bool(results)
-    assert notices == [
+    assert [event["evidence"] for event in harness.events[:-1]] == [
         "the check `b` has failed again",
         "the check `c` passed at checkpoint 3 and fails now",
         "the check `c` has failed again",
@@ -74,10 +71,10 @@ def test_a_check_of_ordered_criteria_is_judged_by_its_criterion(workspace, plug_
 
 def test_ablated_tools_are_neither_offered_nor_answered(workspace):
     assert [each["name"] for each in tool_schemas({"ablate": ["tools"]}, shell=True)] == ["shell"]
-    with opened(workspace, ablate=["tools"]) as recovery:
-        recovery.step(CONTEXT)
-        _, failed = recovery.answer(ToolCall("1", "rewind", {"checkpoint": 0, "lesson": "Try again."}))
-        assert failed and not recovery.rewind_asked
+    with opened(workspace, ablate=["tools"]) as turn:
+        turn.before_model()
+        _, failed = turn.answer(ToolCall("1", "rewind", {"checkpoint": 0, "lesson": "Try again."}))
+        assert failed and not turn.rewind_asked
 
 
 @pytest.mark.parametrize(
@@ -89,5 +86,34 @@ def test_ablated_tools_are_neither_offered_nor_answered(workspace):
     ],
 )
 def test_the_shell_tool_takes_what_models_send(workspace, arguments, answer):
-    with opened(workspace) as recovery:
-        assert recovery.answer_shell(ToolCall("1", "shell", arguments)) == answer
+    with opened(workspace) as turn:
+        assert turn.answer(ToolCall("1", "shell", arguments)) == answer
+
+
+def test_a_criterion_may_be_a_number_and_text_a_subclass(workspace, plug_in):
+    class Text(str):
+        pass
+
+    class Share(float):
+        pass
+
+    class Verifier:
+        @plugins.hookimpl
+        def agentrewind_check(self):
+            return plugins.CheckResult(False, "Not yet.", 3, Share(0.5))
+
+    plug_in(Verifier())
+    with opened(workspace, checks=["verify"]) as turn:
+        turn.before_model()
+        turn.finish()
+        turn.before_model()
+        assert turn.rewind(0, Text("Start again.")) is None
+    log = json.loads(in_process("log", "job", "--json"))
+    assert (log["checkpoints"][1]["checks"]["failed"], log["rewinds"][0]["lesson"]) == ("3", "Start again.")
+
+
+def test_a_value_that_could_not_be_read_back_is_not_saved(workspace):
+    harness = Minimal([Message(1, "user", "Hi.")])
+    with opened(workspace, harness) as turn, pytest.raises(RewindError, match=r"wrong type.*last_message"):
+        turn.before_model()
+    assert json.loads(in_process("log", "job", "--json"))["checkpoints"] == []

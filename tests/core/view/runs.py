@@ -6,54 +6,39 @@ from contextlib import closing
 
 from agentrewind._cli.common import open_history
 from agentrewind._view import page, report
-from agentrewind.adapter import Context, Message, Recovery, ToolCall
+from tests.minimal.harness import Minimal
 
 
 class Agent:
     """Drives a run as an adapter would. What it says it ran is never run."""
 
     def __init__(self, workspace, task="Fix it.", name="job", **config):
-        self.recovery = Recovery(name, workspace, harness="toy", config=config)
-        self.transcript, self._count = [], 0
-        self._add("user", task)
-        self.recovery.begin(None, self.transcript)
-        self._step()
+        self.harness = Minimal()
+        self.harness.say(task)
+        self.turn = self.harness.open(name, workspace, config=config)
+        self.turn.before_model()
 
     def call(self, command, result="done", change=None):
-        call = ToolCall(f"call{self._count}", "shell", {"command": command})
-        self.recovery.acting(call)
-        if change:
-            change()
+        with self.turn.tool(call := self.harness.call("shell", command=command)):
+            if change:
+                change()
         self._answer(call, result)
 
     def rewind(self, checkpoint, lesson):
-        call = ToolCall(f"call{self._count}", "rewind", {"checkpoint": checkpoint, "lesson": lesson})
-        self._answer(call, self.recovery.answer(call)[0])
+        call = self.harness.call("rewind", checkpoint=checkpoint, lesson=lesson)
+        self._answer(call, self.turn.answer(call).text)
 
     def submit(self, reply):
-        self._add("assistant", reply)
-        if (verdict := self.recovery.submit(Context(self.transcript))).status == "continue":
-            self._add("note", verdict.message)
-            self._step()
+        self.harness.say(reply, "assistant")
+        if not self.turn.finish().over:
+            self.turn.before_model()
 
     def close(self):
-        self.recovery.close()
-
-    def _add(self, role, text, **more):
-        self._count += 1
-        self.transcript.append(Message(f"{id(self)}-{self._count}", role, text, **more))
+        self.turn.close()
 
     def _answer(self, call, result):
-        self._add("assistant", "", calls=[call])
-        self._add("tool", result, answers=call.id)
-        self._step()
-
-    def _step(self):
-        while change := self.recovery.step(Context(self.transcript)):
-            if change.restore:
-                self.transcript = list(change.restore.transcript)
-            if change.message:
-                self._add("note", change.message)
+        self.harness.result(call, result)
+        self.turn.before_model()
 
 
 def agent(*args, **options):

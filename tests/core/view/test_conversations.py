@@ -1,16 +1,12 @@
-import json
 import random
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
 from agentrewind import Run
-from agentrewind._store import blobs
+from agentrewind._store import blobs, contexts
 from agentrewind._store.objects import Objects
-from agentrewind._store.store import Store
 from agentrewind._view import conversations, messages
-from agentrewind._view.splitting import Splitter
 from tests.core.view.runs import agent, damage, data, rendered
 
 
@@ -25,15 +21,14 @@ def noise(count, size=600):
     return [choose.randbytes(size // 2).hex() for _ in range(count)]
 
 
-def test_a_context_may_be_cut_into_chunks_at_any_byte(store):
-    awkward = ['a\\"],{', "\\", "", "é\udcff", {"x": [1, {"y": "]"}]}, [[], {}], -1.5e9, None]
-    text = json.dumps({'k":,': awkward, "inner": {"flag": True, "list": [2]}}, separators=(",", ":")).encode()
-    expected = [*((('k":,',), each) for each in awkward), (("inner", "flag"), True), (("inner", "list"), 2)]
-    with closing(Store(store)) as opened, opened.using():
-        for size in range(1, 12):
-            chunks = [opened.objects.put(text[at : at + size]) for at in range(0, len(text), size)]
-            splitter = Splitter(opened.objects, lambda keys, source: (keys, json.loads(source)), None)
-            assert splitter.items(opened.objects.put_node(None, chunks)) == expected
+@pytest.mark.parametrize("put", [contexts.put, blobs.put_json], ids=["format 2", "format 1"])
+def test_long_lists_are_shown_in_their_place(workspace, monkeypatch, put):
+    monkeypatch.setattr(contexts, "put", put)
+    long = [*noise(40), "large" * 20_000, 'a\\"],{']
+    save(workspace, {"before": "a", 'k":,': long, "inner": {"short": ["b"], "long": long[:20]}, "after": "c"})
+    roles = ["before", *['k":,'] * 42, "inner.short", *["inner.long"] * 20, "after"]
+    shown = [(role, text[:600]) for role, text in data().new(0)]
+    assert shown == [*zip(roles, (text[:600] for text in ["a", *long, "b", *long[:20], "c"]), strict=True)]
 
 
 def test_a_context_is_any_json_value(workspace):
@@ -48,14 +43,14 @@ def test_a_context_is_any_json_value(workspace):
 
 
 def test_a_conversation_that_is_summarized_or_reordered_comes_back_whole(workspace):
-    choose, texts, contexts = random.Random(0), noise(60), [[]]
+    choose, texts, versions = random.Random(0), noise(60), [[]]
     for text in texts:
-        context, at = [*contexts[-1], text], choose.randrange(len(contexts[-1]) + 1)
+        context, at = [*versions[-1], text], choose.randrange(len(versions[-1]) + 1)
         context[at : at + choose.randrange(3)] = choose.sample(texts, choose.randrange(3))
-        contexts.append(context)
-    save(workspace, *contexts)
+        versions.append(context)
+    save(workspace, *versions)
     page = data()
-    assert [page.conversation(number) for number in range(len(contexts))] == contexts
+    assert [page.conversation(number) for number in range(len(versions))] == versions
 
 
 @pytest.mark.parametrize("changing_start", [False, True])

@@ -18,7 +18,7 @@ def drawn(columns=None, **options):
 def made_up(parents, head):
     history = object.__new__(History)
     history.checkpoints = [SimpleNamespace(id=number, parent=parent) for number, parent in enumerate(parents)]
-    history.moves, history.effects, history.run = [], [], SimpleNamespace(cursor=SimpleNamespace(head=head))
+    history.rewinds, history.effects, history.run = [], [], SimpleNamespace(state=SimpleNamespace(head=head))
     return history
 
 

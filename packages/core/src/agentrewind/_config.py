@@ -19,8 +19,8 @@ from pydantic import (
 
 from agentrewind._config_file import explain, read_yaml
 from agentrewind._errors import RewindError
+from agentrewind._mirror_address import Address
 from agentrewind._patterns import to_rules
-from agentrewind._store.address import Address
 
 
 def _not_blank(text: str) -> str:
@@ -52,6 +52,14 @@ def _mirror_url(url: str) -> str:
     return Address.parse(url).url
 
 
+def _whole_size(value: Any) -> Any:
+    """ByteSize stops reading where it likes, and takes 20.GB and 20,5GB for 20 bytes."""
+    if isinstance(value, str) and not re.fullmatch(r"\d*\.?\d+ *[a-zA-Z]*", value.strip()):
+        raise ValueError("must be a size such as 20GB or 1.5GB")
+    return value
+
+
+type Size = Annotated[ByteSize, BeforeValidator(_whole_size)]
 type _Text = Annotated[str, AfterValidator(_not_blank)]
 
 
@@ -118,7 +126,7 @@ class RewindConfig(_Model):
     exclude: list[Annotated[_Text, AfterValidator(_gitignore_pattern)]] = []
     mtimes: Literal["exact", "fresh"] | None = None
     max_files: int = Field(2_000_000, gt=0)
-    max_bytes: ByteSize = Field(ByteSize(100 * 10**9), gt=0)
+    max_bytes: Size = Field(ByteSize(100 * 10**9), gt=0)
     journal: bool = True
     services: list[Annotated[Service, _short_for("start")]] = []
     mirror: Annotated[str, AfterValidator(_mirror_url)] | None = None

@@ -1,22 +1,14 @@
-"""Finds the plugins, the built-in ones included."""
+"""Finds the plugins, and tells them what happens."""
 
 import logging
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import pluggy
 
 from agentrewind import _hooks
 from agentrewind._errors import RewindError
-
-_BUILT_IN = (
-    "agentrewind._cli.plugin",
-    "agentrewind._turn.checks",
-    "agentrewind._turn.effects",
-    "agentrewind._turn.stalls",
-    "agentrewind._run.reporter",
-)
+from agentrewind._text import printable
 
 log = logging.getLogger("agentrewind")
 
@@ -25,8 +17,6 @@ log = logging.getLogger("agentrewind")
 def manager() -> pluggy.PluginManager:
     plugins = pluggy.PluginManager("agentrewind")
     plugins.add_hookspecs(_hooks)
-    for module in _BUILT_IN:
-        plugins.register(import_module(module))
     try:
         plugins.load_setuptools_entrypoints("agentrewind")
     except Exception as error:
@@ -57,3 +47,8 @@ def call_each(hook: str, **arguments: Any) -> list[Any]:
 
 def emit(kind: str, run: str, /, **data: Any) -> None:
     call_each("agentrewind_event", event=_hooks.Event(kind, run, data))
+
+
+def warn(run: str, message: str) -> None:
+    emit("warning", run, message=message)
+    log.warning("AgentRewind: %s", printable(message))

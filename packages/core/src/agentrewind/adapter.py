@@ -2,29 +2,44 @@
 
 from agentrewind._config import ConfigSource, load_config
 from agentrewind._environment.processes.shell import Shell
-from agentrewind._run.moving import move
+from agentrewind._run.move import move
 from agentrewind._sandbox.remote.remote import Remote
 from agentrewind._text import clip, printable
-from agentrewind._turn.context import Change, Context, Message, ToolCall
+from agentrewind._turn.answers import Answer
+from agentrewind._turn.context import Context, Message, ToolCall
 from agentrewind._turn.ending import Verdict
-from agentrewind._turn.recovery import Recovery
-from agentrewind._turn.saved import saved_run
+from agentrewind._turn.harness import Branch, FromStore, Harness, Mark, Position, Token
+from agentrewind._turn.names import run_name
+from agentrewind._turn.options import pinned
+from agentrewind._turn.private_api import require_private_api
+from agentrewind._turn.saved import run_to_resume, saved_run
 from agentrewind._turn.tools import tool_schemas
+from agentrewind._turn.turn import Turn
 
 __all__ = [
-    "Change",
+    "Answer",
+    "Branch",
     "ConfigSource",
     "Context",
+    "FromStore",
+    "Harness",
+    "Mark",
     "Message",
-    "Recovery",
+    "Position",
     "Remote",
     "Shell",
+    "Token",
     "ToolCall",
+    "Turn",
     "Verdict",
     "clip",
     "load_config",
     "move",
+    "pinned",
     "printable",
+    "require_private_api",
+    "run_name",
+    "run_to_resume",
     "saved_run",
     "tool_schemas",
 ]

@@ -9,6 +9,6 @@ __all__ = ["Container", "move"]
 
 def move(run: str, container: str, store: str | os.PathLike[str] | None = None) -> None:
     """Bind a run to a fresh container of the same image, and restore its files there."""
-    from agentrewind._run import moving
+    from agentrewind._run.move import move as move_run
 
-    moving.move(run, container, store)
+    move_run(run, container, store)

@@ -5,13 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agentrewind_langgraph._graph import rewindable
+    from agentrewind_langgraph._messages import note, transcript
     from agentrewind_langgraph._middleware import RewindMiddleware
     from agentrewind_langgraph._tools import rewind_tools
 
-__all__ = ["RewindMiddleware", "rewind_tools", "rewindable"]
+__all__ = ["RewindMiddleware", "note", "rewind_tools", "rewindable", "transcript"]
 
 # Loaded on first use: every `agentrewind` command imports this package to find its plugin.
-_LAZY = {"RewindMiddleware": "_middleware", "rewind_tools": "_tools", "rewindable": "_graph"}
+_LAZY = {
+    "RewindMiddleware": "_middleware",
+    "note": "_messages",
+    "rewind_tools": "_tools",
+    "rewindable": "_graph",
+    "transcript": "_messages",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Recovery for a user's own StateGraph. A rewind is a native fork, the only way to restore every channel."""
+"""Rewinding for a user's own StateGraph. A rewind is a native fork, the only way to restore every channel."""
 
 import asyncio
 import copy
@@ -7,24 +7,20 @@ from contextlib import aclosing, closing
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import BinaryOperatorAggregate
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph.state import CompiledStateGraph
 
 from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource
-from agentrewind_langgraph._graph_signals import Callbacks, Control
-from agentrewind_langgraph._graph_turn import GraphSettings, GraphTurn, Leg
-from agentrewind_langgraph._internals import Invocation, merge_configs, tools_of
-from agentrewind_langgraph._settings import PathName, Workspace
-
-type _Graph = CompiledStateGraph[Any, Any, Any, Any]
+from agentrewind_langgraph._graph_host import Callbacks, Control, GraphHost, GraphSettings, Leg
+from agentrewind_langgraph._internals import Invocation, ResolvedConfig, tools_of, with_callback
+from agentrewind_langgraph._settings import PathName, Workspace, checked_settings
 
 
-def rewindable[G: _Graph](
+def rewindable[G: CompiledStateGraph[Any, Any, Any, Any]](
     graph: G,
     workspace: Workspace,
     at: Sequence[str],
@@ -40,20 +36,21 @@ def rewindable[G: _Graph](
     """
     if not isinstance(graph, CompiledStateGraph):
         raise RewindError("`rewindable` takes a compiled StateGraph. Call `.compile(checkpointer=...)` first.")
-    settings = GraphSettings(workspace, config, store, carry)
-    settings.at, settings.messages_key = [at] if isinstance(at, str) else list(at), messages_key
-    settings.tools = list(tools_of(graph))
-    if not settings.at or set(settings.at) - graph.builder.nodes.keys():
+    shared = checked_settings("rewindable", workspace, config, store, carry)
+    nodes = [at] if isinstance(at, str) else list(at)
+    if not nodes or set(nodes) - graph.builder.nodes.keys():
         raise RewindError(f"`at` must name nodes of the graph, which has {', '.join(graph.builder.nodes)}.")
     if not isinstance(graph.channels.get(messages_key), BinaryOperatorAggregate | DeltaChannel | TranscriptChannel):
         raise RewindError(
             f"The state has no `{messages_key}` list with a reducer, so a lesson would have nowhere to go. "
             "Annotate it with `add_messages`, or name another key in `messages_key`."
         )
-    if unknown := settings.carry - graph.channels.keys():
+    if unknown := shared.carry - graph.channels.keys():
         raise RewindError(f"`carry` names {', '.join(sorted(unknown))}, which the state does not have.")
+    # The constructor would drop what `compile` has added, such as the types that the checkpointer may load.
     result: Any = copy.copy(graph)
-    result.__class__, result.rewind_settings = RewindableGraph, settings
+    result.__class__ = RewindableGraph
+    result.rewind_settings = GraphSettings(shared, nodes, messages_key, tools_of(graph))
     return cast(G, result)
 
 
@@ -65,33 +62,33 @@ class RewindableGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self.rewind_settings = rewind_settings
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        call, cut = _Stream(self, config, options, None), True
+        call, is_cut = _Stream(self, input, config, options, None), True
         try:
-            following: Leg | None = call.turn.open(input)
+            following: Leg | None = call.host.first_leg()
             while leg := following:
-                yield from call.announce(leg.events)
+                yield from call.events()
                 following, inner = None, cast(Any, super().stream(**call.arguments(leg)))
                 try:
                     with closing(inner):
                         for chunk in inner:
                             yield from call.wanted(chunk)
-                            if (event := call.root_checkpoint(chunk)) and (following := call.turn.boundary(event)):
+                            if (event := call.root_checkpoint(chunk)) and (following := call.host.boundary(event)):
                                 break
                 except GraphDrained:
                     if call.control.callers.drain_requested:
                         raise
-                    following = call.turn.drained()
-            cut = False
+                    following = call.host.drained()
+            is_cut = False
         finally:
-            call.turn.close(cut=cut)
-        yield from call.announce(call.turn.last_events)
+            call.host.close(tool_interrupted=is_cut)
+        yield from call.events()
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        call, cut = _Stream(self, config, options, asyncio.get_running_loop()), True
+        call, is_cut = _Stream(self, input, config, options, asyncio.get_running_loop()), True
         try:
-            following: Leg | None = await asyncio.to_thread(call.turn.open, input)
+            following: Leg | None = await asyncio.to_thread(call.host.first_leg)
             while leg := following:
-                for each in call.announce(leg.events):
+                for each in call.events():
                     yield each
                 following, inner = None, cast(Any, super().astream(**call.arguments(leg)))
                 try:
@@ -100,16 +97,16 @@ class RewindableGraph(CompiledStateGraph[Any, Any, Any, Any]):
                             for each in call.wanted(chunk):
                                 yield each
                             event = call.root_checkpoint(chunk)
-                            if event and (following := await asyncio.to_thread(call.turn.boundary, event)):
+                            if event and (following := await asyncio.to_thread(call.host.boundary, event)):
                                 break
                 except GraphDrained:
                     if call.control.callers.drain_requested:
                         raise
-                    following = await asyncio.to_thread(call.turn.drained)
-            cut = False
+                    following = await asyncio.to_thread(call.host.drained)
+            is_cut = False
         finally:
-            await asyncio.to_thread(call.turn.close, cut=cut)
-        for each in call.announce(call.turn.last_events):
+            await asyncio.to_thread(call.host.close, tool_interrupted=is_cut)
+        for each in call.events():
             yield each
 
 
@@ -122,16 +119,28 @@ class _Stream:
     def __init__(
         self,
         graph: RewindableGraph,
+        input: Any,
         config: RunnableConfig | None,
         options: dict[str, Any],
         event_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
-        self._call = call = Invocation(graph, config)
-        _require_forks(call, options)
-        self._event_loop = event_loop
-        self.turn = GraphTurn(graph.rewind_settings, graph.channels, call, self._fetch)
-        self.control = Control(self.turn, options.get("control") or call.control)
-        self._config = merge_configs(config, {"callbacks": [Callbacks(self.turn)]})
+        resolved = ResolvedConfig(graph, config)
+        _require_forks(resolved, options)
+        call = Invocation(
+            input=input,
+            thread=resolved.thread,
+            namespace=(),
+            checkpoint_id=resolved.checkpoint_id,
+            channels={key: each for key, each in graph.channels.items() if isinstance(each, BaseChannel)},
+            tools=graph.rewind_settings.tools,
+            checkpointer=resolved.checkpointer,
+            store=resolved.store,
+            event_loop=event_loop,
+        )
+        self.host = GraphHost(graph.rewind_settings, call)
+        self.control = Control(self.host, options.get("control") or resolved.control)
+        self._limit = resolved.recursion_limit
+        self._config = with_callback(config, Callbacks(self.host))
         asked = options.get("stream_mode")
         asked = graph.stream_mode if asked is None else asked
         self._modes = [asked] if isinstance(asked, str) else list(asked)
@@ -144,11 +153,11 @@ class _Stream:
         # A run id names one call only.
         self._config.pop("run_id", None)
         config["configurable"] = config["configurable"] | {"checkpoint_id": leg.checkpoint_id}
-        if self.turn.steps:
+        if self.host.steps:
             config["configurable"].pop("checkpoint_map", None)
-            config["recursion_limit"] = self._call.recursion_limit - self.turn.steps
+            config["recursion_limit"] = self._limit - self.host.steps
             if config["recursion_limit"] < 1:
-                raise GraphRecursionError(f"Recursion limit of {self._call.recursion_limit} reached, rewinds included.")
+                raise GraphRecursionError(f"Recursion limit of {self._limit} reached, rewinds included.")
         return self._options | {"input": leg.input, "config": config}
 
     def root_checkpoint(self, chunk: Any) -> Mapping[str, Any] | None:
@@ -161,8 +170,8 @@ class _Stream:
             return []
         return [chunk if self._as_dicts else self._join(namespace, mode, payload)]
 
-    def announce(self, events: Sequence[Mapping[str, Any]]) -> list[Any]:
-        return [self._join((), "custom", event) for event in events if "custom" in self._modes]
+    def events(self) -> list[Any]:
+        return [self._join((), "custom", event) for event in self.host.take_events() if "custom" in self._modes]
 
     def _split(self, chunk: Any) -> tuple[Any, ...]:
         if self._as_dicts:
@@ -175,21 +184,13 @@ class _Stream:
         prefix = [namespace] * self._names_graph + [mode] * self._names_mode
         return (*prefix, payload) if prefix else payload
 
-    def _fetch(self, checkpoint_id: str | None) -> CheckpointTuple | None:
-        saver = cast(BaseCheckpointSaver[Any], self._call.checkpointer)
-        place = {"thread_id": str(self._call.thread), "checkpoint_ns": ""}
-        config: RunnableConfig = {"configurable": place | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
-        if self._event_loop is None:
-            return saver.get_tuple(config)
-        return asyncio.run_coroutine_threadsafe(saver.aget_tuple(config), self._event_loop).result()
 
-
-def _require_forks(call: Invocation, options: Mapping[str, Any]) -> None:
-    if call.nested:
+def _require_forks(config: ResolvedConfig, options: Mapping[str, Any]) -> None:
+    if config.is_nested:
         raise RewindError("A rewindable graph cannot be a subgraph. Pass the outermost graph to `rewindable`.")
-    if not call.checkpointer:
+    if not config.checkpointer:
         raise RewindError("A rewindable graph needs a checkpointer. Compile it with one, such as InMemorySaver().")
-    if call.thread is None:
+    if config.thread is None:
         raise RewindError('A rewindable graph needs a thread. Pass {"configurable": {"thread_id": ...}}.')
-    if (options.get("durability") or call.durability) == "exit" or options.get("checkpoint_during") is False:
+    if (options.get("durability") or config.durability) == "exit" or options.get("checkpoint_during") is False:
         raise RewindError('With durability="exit" there are no checkpoints to go back to. Use "async" or "sync".')

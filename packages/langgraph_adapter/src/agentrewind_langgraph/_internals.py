@@ -1,65 +1,102 @@
 """Every use of LangGraph's and LangChain's private API. The adapter's tests pin each behaviour."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._config import ensure_config, merge_configs
-from langgraph._internal._constants import (
-    CONFIG_KEY_CALL,
-    CONFIG_KEY_DURABILITY,
-    CONFIG_KEY_RUNTIME,
-    CONFIG_KEY_TASK_ID,
-)
-from langgraph._internal._typing import MISSING
 from langgraph.channels import BaseChannel, Topic
 from langgraph.config import get_config
 from langgraph.pregel import Pregel
 from langgraph.runtime import RunControl
 from langgraph.types import Command
 
-__all__ = ["Invocation", "Loop", "ShellInternals", "maker_of", "merge_configs", "reset_after_this_step", "tools_of"]
+from agentrewind.adapter import require_private_api
+
+type Channel = BaseChannel[Any, Any, Any]
+type Graph = Pregel[Any, Any, Any, Any]
+
+_TESTED = {"langgraph": "1.3.6", "langchain": "1.7.1"}
+_OF_A_LOOP = ("input", "config", "checkpoint_ns", "is_nested", "channels", "nodes", "checkpointer", "store", "stack")
+
+
+def require_internals() -> None:
+    """Private names are imported only after this. What only instances have is checked as an invocation begins."""
+    require_private_api(
+        _TESTED,
+        "langgraph._internal._config:ensure_config",
+        "langgraph._internal._config:merge_configs",
+        "langgraph._internal._constants:CONFIG_KEY_CALL",
+        "langgraph._internal._constants:CONFIG_KEY_DURABILITY",
+        "langgraph._internal._constants:CONFIG_KEY_RUNTIME",
+        "langgraph._internal._constants:CONFIG_KEY_TASK_ID",
+        "langgraph._internal._typing:MISSING",
+        "langgraph.channels:LastValue.value",
+        "langgraph.channels:Topic.values",
+        "langgraph.pregel:Pregel._resolve_checkpointer",
+        "langchain.agents.middleware:ShellToolMiddleware._get_or_create_resources",
+        "langchain.agents.middleware:ShellToolMiddleware._run_startup_commands",
+    )
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One call of a graph, by `invoke`, `stream` or their async forms."""
+
+    input: Any
+    thread: Any
+    namespace: tuple[str, ...]
+    checkpoint_id: str | None
+    """The checkpoint that the caller named."""
+    channels: Mapping[str, Channel]
+    tools: list[Any]
+    checkpointer: Any
+    store: Any
+    event_loop: asyncio.AbstractEventLoop | None
+    """None unless the call is async."""
+
+    @property
+    def resume(self) -> Any:
+        """A person's answer to the thread's interrupts, if that is the input."""
+        return self.input.resume if isinstance(self.input, Command) else None
+
+    @property
+    def is_travelling(self) -> bool:
+        return bool(self.checkpoint_id) and self.resume is None
 
 
 class Loop:
-    """The invocation that the calling node belongs to. Middleware has no public hook for its end."""
+    """LangGraph's loop around the calling node. Middleware has no public way to its channels or its end."""
 
     def __init__(self) -> None:
-        self._loop: Any = get_config()["configurable"][CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+        from langgraph._internal._constants import CONFIG_KEY_CALL
 
-    @property
-    def identity(self) -> int:
-        return id(self._loop)
+        call = get_config()["configurable"].get(CONFIG_KEY_CALL)
+        schedule: Any = getattr(call, "keywords", {}).get("schedule_task")
+        require_private_api(_TESTED, "schedule_task.__self__", of=SimpleNamespace(schedule_task=schedule))
+        self._loop: Any = schedule.__self__
+        self.identity = id(self._loop)
 
-    @property
-    def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
-        return self._loop.channels  # type: ignore[no-any-return]
-
-    @property
-    def savers(self) -> tuple[Any, Any]:
-        """The checkpointer and the long-term store."""
-        return self._loop.checkpointer, self._loop.store
-
-    @property
-    def tools(self) -> list[Any]:
-        return _in_tool_nodes(self._loop.nodes)
-
-    @property
-    def thread(self) -> Any:
-        return self._loop.config["configurable"].get("thread_id")
-
-    @property
-    def namespace(self) -> tuple[str, ...]:
-        return tuple(self._loop.checkpoint_ns)
-
-    @property
-    def travelling(self) -> bool:
-        return bool(self._loop._addressed) and not self._loop.is_nested and not resumes(self._loop.input)
+    def invocation(self) -> Invocation:
+        loop = self._loop
+        require_private_api(_TESTED, *_OF_A_LOOP, of=loop)
+        configurable = loop.config["configurable"]
+        return Invocation(
+            input=loop.input,
+            thread=configurable.get("thread_id"),
+            namespace=tuple(loop.checkpoint_ns),
+            checkpoint_id=None if loop.is_nested else configurable.get("checkpoint_id"),
+            channels=loop.channels,
+            tools=_in_tool_nodes(loop.nodes),
+            checkpointer=loop.checkpointer,
+            store=loop.store,
+            event_loop=asyncio.get_running_loop() if isinstance(loop.stack, AsyncExitStack) else None,
+        )
 
     def at_exit(self, callback: Callable[[], None]) -> None:
         """Runs last, when the loop's tasks have ended and its checkpoints are written."""
@@ -73,25 +110,49 @@ class Loop:
             stack.push(earlier)
 
 
-class Invocation:
+class ResolvedConfig:
     """What a call of `stream` will use, from the graph, the config and the caller's own context."""
 
-    def __init__(self, graph: Pregel[Any, Any, Any, Any], config: RunnableConfig | None) -> None:
+    def __init__(self, graph: Graph, config: RunnableConfig | None) -> None:
+        from langgraph._internal._config import ensure_config
+        from langgraph._internal._constants import CONFIG_KEY_DURABILITY, CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID
+
         resolved = ensure_config(graph.config, config)
-        settings, runtime = resolved["configurable"], resolved["configurable"].get(CONFIG_KEY_RUNTIME)
-        self.nested = CONFIG_KEY_TASK_ID in settings
-        self.thread = settings.get("thread_id")
-        self.checkpoint_id: str | None = settings.get("checkpoint_id")
-        self.durability = settings.get(CONFIG_KEY_DURABILITY)
+        configurable, runtime = resolved["configurable"], resolved["configurable"].get(CONFIG_KEY_RUNTIME)
+        self.is_nested = CONFIG_KEY_TASK_ID in configurable
+        self.thread = configurable.get("thread_id")
+        self.checkpoint_id: str | None = configurable.get("checkpoint_id")
+        self.durability = configurable.get(CONFIG_KEY_DURABILITY)
         self.recursion_limit = int(resolved["recursion_limit"])
         self.checkpointer = graph._resolve_checkpointer(resolved)
         self.store = runtime.store if runtime else graph.store
         self.control: RunControl | None = runtime.control if runtime else None
 
 
+def with_callback(config: RunnableConfig | None, callback: Any) -> RunnableConfig:
+    """LangChain's public `merge_configs` would fill in its own defaults, in the place of the graph's."""
+    from langgraph._internal._config import merge_configs
+
+    return merge_configs(config, {"callbacks": [callback]})
+
+
+@dataclass(frozen=True)
+class ShellSettings:
+    """How a `ShellToolMiddleware` was set up."""
+
+    policy: object
+    root: Path | None
+    program: str
+
+    @classmethod
+    def of(cls, middleware: Any) -> Self:
+        require_private_api(_TESTED, "_execution_policy", "_workspace_root", "_shell_command", of=middleware)
+        return cls(middleware._execution_policy, middleware._workspace_root, middleware._shell_command[0])
+
+
 @dataclass
-class ShellInternals:
-    """A `ShellToolMiddleware` and one of its sessions."""
+class SessionShell:
+    """A session of a `ShellToolMiddleware`, as the core needs a shell."""
 
     middleware: Any
     resources: Any
@@ -100,27 +161,23 @@ class ShellInternals:
     @classmethod
     def of(cls, middleware: Any, state: Any) -> Self:
         """After an interrupt the state has no session. This adds the one that the tool is about to use."""
-        return cls(middleware, middleware._get_or_create_resources(state))
+        resources = middleware._get_or_create_resources(state)
+        require_private_api(_TESTED, "session._process", "policy.termination_timeout", of=resources)
+        return cls(middleware, resources)
 
-    @staticmethod
-    def settings(middleware: Any) -> tuple[object, Path | None, str]:
-        """Its execution policy, its directory and its shell."""
-        return middleware._execution_policy, middleware._workspace_root, middleware._shell_command[0]
-
-    @property
-    def session(self) -> Any:
-        return self.resources.session
-
-    @property
-    def is_running(self) -> bool:
-        return self.session._process is not None and self.session._process.poll() is None
+    def run(self, script: str) -> None:
+        # It raises once a command has ended the shell.
+        with suppress(RuntimeError):
+            self.resources.session.execute(script, timeout=30)
 
     def start(self) -> None:
-        self.session.start()
-        self.middleware._run_startup_commands(self.session)
+        session = self.resources.session
+        if session._process is None or session._process.poll() is not None:
+            session.start()
+            self.middleware._run_startup_commands(session)
 
     def stop(self) -> None:
-        self.session.stop(self.resources.policy.termination_timeout)
+        self.resources.session.stop(self.resources.policy.termination_timeout)
 
 
 def maker_of(tool: Any) -> Any:
@@ -132,30 +189,28 @@ def maker_of(tool: Any) -> Any:
     return None
 
 
-def tools_of(graph: Pregel[Any, Any, Any, Any]) -> Iterator[Any]:
+def tools_of(graph: Graph) -> list[Any]:
     """Those in the ToolNodes of a graph and its subgraphs."""
-    for each in (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))):
-        yield from _in_tool_nodes(getattr(each, "nodes", {}))
+    graphs = (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True)))
+    return [tool for each in graphs for tool in _in_tool_nodes(getattr(each, "nodes", {}))]
 
 
 def _in_tool_nodes(nodes: Mapping[str, Any]) -> list[Any]:
     return [tool for node in nodes.values() for tool in getattr(node.bound, "tools_by_name", {}).values()]
 
 
-def resumes(graph_input: Any) -> bool:
-    return isinstance(graph_input, Command) and graph_input.resume is not None
-
-
-def reset_after_this_step(channel: BaseChannel[Any, Any, Any], value: Any = MISSING) -> None:
+def reset_after_this_step(channel: Channel, topic_values: Any = ()) -> None:
     """No write can unset a key or shorten a Topic. A channel that nobody wrote is told so, and resets itself then."""
+    from langgraph._internal._typing import MISSING
+
     kind = type(channel)
 
     def update(self: Any, _: object) -> bool:
         self.__class__ = kind
         if isinstance(self, Topic):
-            self.values = [] if value is MISSING else list(value)
+            self.values = list(topic_values)
         else:
-            self.value = value
+            self.value = MISSING
         return True
 
     channel.__class__ = type(kind.__name__, (kind,), {"__slots__": (), "update": update})

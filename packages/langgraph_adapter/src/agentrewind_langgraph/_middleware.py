@@ -1,32 +1,40 @@
-"""Recovery for `create_agent` and deepagents."""
+"""Rewinding for `create_agent` and deepagents."""
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
+from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource, ToolCall
-from agentrewind_langgraph._agent_turn import AgentTurn
+from agentrewind_langgraph._agent_host import AgentHost, Update
+from agentrewind_langgraph._host import ModelWait, host_of_tool
 from agentrewind_langgraph._internals import Loop
-from agentrewind_langgraph._settings import PathName, Settings, Workspace
-from agentrewind_langgraph._shells import session_shell, starts_local_shells
-from agentrewind_langgraph._tools import rewind_tools, tool_host
+from agentrewind_langgraph._settings import PathName, Workspace, checked_settings
+from agentrewind_langgraph._shells import covering
+from agentrewind_langgraph._tools import rewind_tools
 
 type _Request = ModelRequest[Any]
 type _Response = ModelResponse[Any]
 type _ToolResult = ToolMessage | Command[Any]
 
 _SKIPPED = "[AgentRewind] Skipped, because the run was rewound."
+
+# Other middleware runs inside our `wrap_model_call`, and what it writes is the agent's. So a callback marks the wait.
+_model_wait: ContextVar[ModelWait | None] = ContextVar("agentrewind_model_wait", default=None)
+register_configure_hook(_model_wait, inheritable=False)
 
 
 class RewindState(AgentState[Any]):
@@ -40,6 +48,9 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
     `workspace` is a directory or a `Container`, or a function from the thread id to one. `carry` names state keys
     that only go forward, such as your own count of spending. `shell` adds a persistent bash in the workspace.
     `resume` names a run to go on with from the store alone, such as a fork or one that was pulled.
+
+    The rest is for an application. `run` names the run. `harness` and `details` are kept with it, and `saved_run`
+    reads them. `withheld` variables reach no command. Setting `stop` ends the shell's command, as Ctrl-C would.
     """
 
     state_schema = RewindState
@@ -53,119 +64,125 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         carry: Collection[str] = (),
         shell: bool = False,
         resume: str | None = None,
+        run: str | None = None,
+        harness: str = "RewindMiddleware",
+        details: Mapping[str, Any] | None = None,
+        withheld: Collection[str] = (),
+        stop: threading.Event | None = None,
     ) -> None:
-        self._settings = Settings(workspace, config, store, carry)
-        self._settings.resume = resume
-        self._turns: dict[int, AgentTurn] = {}
+        if None not in (run, resume) and run != resume:
+            raise RewindError("`run` and `resume` name different runs. Leave one out.")
+        self._settings = replace(
+            checked_settings(harness, workspace, config, store, carry),
+            run=run if resume is None else resume,
+            resumes=resume is not None,
+            details=details,
+            withheld=[withheld] if isinstance(withheld, str) else withheld,
+            stop=stop,
+        )
+        self._hosts: dict[int, AgentHost] = {}
         self._lock = threading.Lock()
         self.tools = rewind_tools(self._settings.config, shell=shell)
 
-    def before_model(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return self._turn().before_model(state)
+    def before_agent(self, state: RewindState, runtime: Runtime[Any]) -> None:
+        """Opens the turn, so that what other middleware writes from here on is the agent's."""
+        self._host().enter(state)
 
-    async def abefore_model(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return await asyncio.to_thread(self._turn().before_model, state)
+    async def abefore_agent(self, state: RewindState, runtime: Runtime[Any]) -> None:
+        await asyncio.to_thread(self._host().enter, state)
+
+    def before_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
+        return self._host().before_model(state)
+
+    async def abefore_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
+        return await asyncio.to_thread(self._host().before_model, state)
 
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
-        turn = self._turn()
-        if (added := turn.request(request.state, request.messages)) is None:
-            return _skipped(turn)
-        return _noted(turn, added, handler(request.override(messages=[*request.messages, *added])))
+        host = self._host()
+        if (added := host.before_request(request.state, request.messages)) is None:
+            return _skipped(host)
+        with _setting(_model_wait, ModelWait(host)):
+            return _replied(host, added, handler(request.override(messages=[*request.messages, *added])))
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response:
-        turn = self._turn()
-        if (added := await asyncio.to_thread(turn.request, request.state, request.messages)) is None:
-            return _skipped(turn)
-        return _noted(turn, added, await handler(request.override(messages=[*request.messages, *added])))
+        host = self._host()
+        if (added := await asyncio.to_thread(host.before_request, request.state, request.messages)) is None:
+            return _skipped(host)
+        with _setting(_model_wait, ModelWait(host)):
+            return _replied(host, added, await handler(request.override(messages=[*request.messages, *added])))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
     ) -> _ToolResult:
-        turn, call = self._turn(), _call(request)
-        if not turn.before_tool(request.state, call):
-            return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
-        with _hosting(turn):
-            request, in_shell = _before_command(turn, request)
+        host, call = self._host(), _call(request)
+        turn = host.before_tool(request.state)
+        with turn.tool(call, pauses=GraphBubbleUp) as is_wanted:
+            if not is_wanted:
+                return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
+            request, shell = covering(request, turn)
             try:
-                return handler(request)
-            finally:
-                if in_shell:
-                    turn.recovery.after_shell()
+                with shell, _setting(host_of_tool, host):
+                    return handler(request)
+            except GraphBubbleUp as pause:
+                host.tool_raised(call.id, pause)
+                raise
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
     ) -> _ToolResult:
-        turn, call = self._turn(), _call(request)
-        if not await asyncio.to_thread(turn.before_tool, request.state, call):
-            return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
-        with _hosting(turn):
-            request, in_shell = await asyncio.to_thread(_before_command, turn, request)
+        host, call = self._host(), _call(request)
+        turn = await asyncio.to_thread(host.before_tool, request.state)
+        async with turn.tool(call, pauses=GraphBubbleUp) as is_wanted:
+            if not is_wanted:
+                return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
+            request, shell = await asyncio.to_thread(covering, request, turn)
             try:
-                return await handler(request)
-            finally:
-                # A command that was cancelled is still running in its thread.
-                if in_shell and not _is_cancelled():
-                    await asyncio.to_thread(turn.recovery.after_shell)
+                async with shell:
+                    with _setting(host_of_tool, host):
+                        return await handler(request)
+            except GraphBubbleUp as pause:
+                await asyncio.to_thread(host.tool_raised, call.id, pause)
+                raise
 
     @hook_config(can_jump_to=["model"])
-    def after_agent(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return self._turn().after_agent(state)
+    def after_agent(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
+        return self._host().after_agent(state)
 
     @hook_config(can_jump_to=["model"])
-    async def aafter_agent(self, state: RewindState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return await asyncio.to_thread(self._turn().after_agent, state)
+    async def aafter_agent(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
+        return await asyncio.to_thread(self._host().after_agent, state)
 
-    def _turn(self) -> AgentTurn:
+    def _host(self) -> AgentHost:
         loop = Loop()
         with self._lock:
-            if loop.identity not in self._turns:
-                self._turns[loop.identity] = AgentTurn(self._settings, loop)
-                loop.at_exit(lambda: self._turns.pop(loop.identity).close())
-            return self._turns[loop.identity]
+            if loop.identity not in self._hosts:
+                self._hosts[loop.identity] = AgentHost(self._settings, loop.invocation())
+                loop.at_exit(lambda: self._hosts.pop(loop.identity).close())
+            return self._hosts[loop.identity]
 
 
-def _skipped(turn: AgentTurn) -> _Response:
-    """A skipped call ends the loop, and `after_agent` leads back to the step boundary."""
-    return _noted(turn, [], ModelResponse([AIMessage(_SKIPPED)]))
+@contextmanager
+def _setting[T](variable: ContextVar[T], value: T) -> Iterator[None]:
+    outer = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(outer)
 
 
-def _noted(turn: AgentTurn, added: list[AnyMessage], response: _Response) -> _Response:
+def _skipped(host: AgentHost) -> _Response:
+    """A reply with no calls ends the loop, and `after_agent` leads back to the step boundary."""
+    return _replied(host, [], ModelResponse([AIMessage(_SKIPPED)]))
+
+
+def _replied(host: AgentHost, added: list[AnyMessage], response: _Response) -> _Response:
+    """What was added stays ahead of the reply, as providers bind a reply's reasoning to all that came before it."""
     wants_tools = any(isinstance(message, AIMessage) and message.tool_calls for message in response.result)
-    turn.by_model = not wants_tools or response.structured_response is not None
+    host.model_may_end = not wants_tools or response.structured_response is not None
     return replace(response, result=[*added, *response.result])
 
 
 def _call(request: ToolCallRequest) -> ToolCall:
     return ToolCall(request.tool_call["id"] or "", request.tool_call["name"], request.tool_call["args"])
-
-
-def _before_command(turn: AgentTurn, request: ToolCallRequest) -> tuple[ToolCallRequest, bool]:
-    """Makes the work of a harness's own shell the run's. Also says whether that is a persistent one."""
-    if shell := session_shell(request.tool, request.state):
-        turn.recovery.before_shell(shell)
-        return request, True
-    call = request.tool_call
-    if starts_local_shells(request.tool) and isinstance(command := call["args"].get("command"), str) and command:
-        arguments = call["args"] | {"command": turn.recovery.tracked(command)}
-        request = request.override(tool_call={**call, "args": arguments})
-    return request, False
-
-
-def _is_cancelled() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
-
-
-@contextmanager
-def _hosting(turn: AgentTurn) -> Iterator[None]:
-    outer = tool_host.set(turn)
-    try:
-        yield
-    except BaseException as error:
-        # An interrupt is a pause that the tool chose.
-        turn.cut |= not isinstance(error, GraphBubbleUp)
-        raise
-    finally:
-        tool_host.reset(outer)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from langgraph.channels import AnyValue, BaseChannel, BinaryOperatorAggregate, EphemeralValue, Topic, UntrackedValue
+from langgraph.channels import AnyValue, BinaryOperatorAggregate, EphemeralValue, Topic, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -14,9 +14,7 @@ from langgraph.types import Overwrite
 from agentrewind import RewindError
 from agentrewind.adapter import Context
 from agentrewind_langgraph import _messages
-from agentrewind_langgraph._internals import reset_after_this_step
-
-type Channel = BaseChannel[Any, Any, Any]
+from agentrewind_langgraph._internals import Channel, reset_after_this_step
 
 _ONLY_FORWARD = (
     "thread_model_call_count",
@@ -59,12 +57,11 @@ class StateCodec:
             and not goes_forward(key, channel, self._carry)
         }
 
-    def save(self, state: Mapping[str, Any]) -> Context:
-        values = self.rewound(state)
-        messages = values.pop("messages", [])
+    def save(self, values: Mapping[str, Any]) -> Context:
+        messages = values["messages"]
         # One by one and last, so that a longer conversation is stored as the shorter one and a little more.
         saved = {
-            "values": {key: self._dump(key, values[key]) for key in sorted(values)},
+            "values": {key: self._dump(key, values[key]) for key in sorted(values) if key != "messages"},
             "messages": [self._dump("messages", message) for message in messages],
         }
         return Context(_messages.transcript(messages), saved)

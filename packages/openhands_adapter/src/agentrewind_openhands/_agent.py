@@ -21,7 +21,7 @@ def rewind_tools(
     With `container`, that container is rewound in place of the workspace, and a `shell` tool works in it.
     """
     path = None if store is None else os.fspath(store)
-    settings = Settings(load_config({} if config is None else config), path, container)
+    settings = Settings(None if config is None else load_config(config), path, container)
     return [Tool(name=NAME, params=settings.to_params())]
 
 

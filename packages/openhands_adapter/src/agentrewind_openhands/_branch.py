@@ -1,224 +1,146 @@
-"""The active branch of a conversation's event tree, read as a context and put back from one."""
+"""The active branch of a conversation's event tree: what has happened on it, and how to move it or add to it."""
 
-import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Concatenate, Literal, NamedTuple, cast
+from typing import Concatenate, NamedTuple
 
-from openhands.sdk import ImageContent, LocalConversation, TextContent
+from openhands.sdk import LocalConversation, TextContent
 from openhands.sdk import Message as ChatMessage
 from openhands.sdk.conversation.state import ConversationExecutionStatus, ConversationState
-from openhands.sdk.event import ActionEvent, Event, MessageEvent, PauseEvent
+from openhands.sdk.event import ActionEvent, Event, MessageEvent, UserRejectObservation
 
 from agentrewind import RewindError
-from agentrewind.adapter import Change, Context, Message
-from agentrewind_openhands import _command, _internals, _tool_state
+from agentrewind_openhands import _command, _private, _tool_state
 from agentrewind_openhands._command import Command
 from agentrewind_openhands._settings import NAME
-from agentrewind_openhands._tool_state import UndoHistories
-from agentrewind_openhands._transcript import Transcriber
+from agentrewind_openhands._threads import on_loop
 
-_BROWSER = "The browser was not rewound: its tabs, cookies and logins are as you left them."
+_SDKS_OWN_REJECTION = "Superseded by a new user message"
 
 
-class _Reading(NamedTuple):
+class _Bookmark(NamedTuple):
     """Where the context was last read, so that a step need not walk the whole branch."""
 
-    pointer: str | None = None
+    event_id: str | None = None
     place_in_log: int = 0
     pending: Sequence[ActionEvent] = ()
 
 
-def _locked[**P](change: Callable[Concatenate["Branch", P], None]) -> Callable[Concatenate["Branch", P], None]:
-    """Under `arun`, the state's lock belongs to the event loop's thread, so a change is made there."""
-
+def locked[B: ActiveBranch, **P, T](change: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[B, P], T]:
     @wraps(change)
-    def locked(self: "Branch", /, *args: P.args, **kwargs: P.kwargs) -> None:
-        def make() -> None:
-            with self._state:
-                change(self, *args, **kwargs)
+    def with_lock(branch: B, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        def make() -> T:
+            with branch.state:
+                return change(branch, *args, **kwargs)
 
-        async def on_loop() -> None:
-            make()
+        return on_loop(make)
 
-        return asyncio.run_coroutine_threadsafe(on_loop(), self.loop).result() if self.loop else make()
-
-    return locked
+    return with_lock
 
 
-class Branch:
-    def __init__(self, conversation: LocalConversation, transcribe: Transcriber, undo: UndoHistories) -> None:
-        self.loop: asyncio.AbstractEventLoop | None = None
-        """Set while a worker thread acts for that loop."""
-        self._conversation = conversation
-        self._state = conversation.state
-        self._transcribe = transcribe
-        self._undo = undo
-        self._read = _Reading()
-        self._unseen: list[str] = []
-        """User messages that came in mid-turn, and have been in no request yet."""
+class ActiveBranch:
+    def __init__(self, conversation: LocalConversation) -> None:
+        self.conversation, self.state = conversation, conversation.state
+        self._bookmark = _Bookmark()
 
-    def messages(self) -> list[Message]:
-        """All of them, whether or not they have been condensed."""
-        return self._transcribe(self._state.active_branch())
+    def set_bookmark(self) -> str:
+        """At the last event that is not a command. Returns its id."""
+        event_id = self._last_before_commands()
+        self._bookmark = _Bookmark(event_id, self.state.events.get_index(event_id), self.pending())
+        return event_id
 
-    def context(self) -> Context:
-        self._unseen += self._newly_said()
-        events, pointer = self._state.events, self._last_before_commands()
-        self._read = _Reading(pointer, events.get_index(pointer), self.pending())
-        return Context(self._transcribe(self._state.view.events), _tool_state.capture(self._conversation), pointer)
+    def drop_bookmark(self) -> None:
+        self._bookmark = _Bookmark()
 
-    def recent(self) -> list[Event] | None:
-        """The events since the context was read, or None if someone has moved to another branch."""
-        if self._read.pointer is None:
-            return self._state.active_branch()
-        tail = self._state.active_branch(limit=len(self._state.events) - self._read.place_in_log)
-        return next((tail[place + 1 :] for place, event in enumerate(tail) if event.id == self._read.pointer), None)
+    def was_left(self) -> bool:
+        """Whether someone has navigated away from the bookmark."""
+        return self._after_bookmark() is None
 
-    def forget_reading(self) -> None:
-        self._read = _Reading()
-
-    def mark_seen(self) -> None:
-        self._unseen = []
-
-    def was_paused(self) -> bool:
-        return any(isinstance(event, PauseEvent) for event in self.recent() or [])
-
-    def verdict(self) -> str | None:
-        status: str | None = self._state.agent_state.get(NAME, {}).get("status")
-        return status
-
-    def has_news(self) -> bool:
-        return any(message.role != "note" for message in self._transcribe(self.recent() or []))
+    def recent(self) -> list[Event]:
+        """The events after the bookmark, or all of them if there is none."""
+        return self._after_bookmark() or []
 
     def pending(self) -> list[ActionEvent]:
-        return ConversationState.get_unmatched_actions([*self._read.pending, *(self.recent() or [])])
+        return ConversationState.get_unmatched_actions([*self._bookmark.pending, *self.recent()])
+
+    def rejected_by_people(self) -> list[str]:
+        """The ids of such calls, among the recent events."""
+        rejections = (event for event in self.recent() if isinstance(event, UserRejectObservation))
+        return [
+            each.tool_call_id
+            for each in rejections
+            if each.rejection_source == "user" and each.rejection_reason != _SDKS_OWN_REJECTION
+        ]
 
     def commands(self) -> list[Command]:
         """Those that still await an answer. One that the agent has replied to is from before AgentRewind was on."""
-        events = self.recent() or []
-        if self._read.pointer is None:
+        events = self.recent()
+        if self._bookmark.event_id is None:
             replied = max((place for place, event in enumerate(events) if event.source == "agent"), default=0)
             events = events[replied:]
-        found = filter(None, map(_command.parse, events))
-        return [each for each in found if not self._event(each.answer_id)]
+        return [each for each in filter(None, map(_command.parse, events)) if not self.has_event(each.answer_id)]
 
-    def is_blocked(self, command: Command | None = None) -> bool:
-        """Whether a hook has refused this message, or else the user's last."""
-        return (command.event.id if command else self._state.last_user_message_id) in self._state.blocked_messages
+    def has_event(self, event_id: object) -> bool:
+        """On any branch."""
+        return event_id in self.state.events
 
-    def can_restore(self, context: Context) -> None:
-        if not self._event(context.pointer):
-            raise RewindError("This conversation's event log no longer has the events of that checkpoint.")
+    def is_blocked(self, message_id: str | None) -> bool:
+        """Whether a hook has refused this message."""
+        return message_id in self.state.blocked_messages
 
-    @_locked
-    def apply(self, change: Change, answering: Command | None = None) -> None:
-        if change.restore:
-            self._go_back(change, change.restore, answering)
-        elif change.message:
-            self._say("environment", change.message, answering)
-
-    @_locked
-    def match(self, context: Context) -> None:
-        """For when the conversation was already there, and the environment has followed."""
-        self._match(context)
-
-    @_locked
+    @locked
     def reply(self, command: Command, text: str) -> None:
         """For the person alone. It goes on a side branch, which the model never sees."""
         back = self._last_before_commands()
-        self._say("agent", text, command)
-        self._navigate(back)
-        _tool_state.match_skills(self._state, self._state.active_branch())
+        message = ChatMessage(role="assistant", content=[self.masked(text)])
+        _private.emit(self.conversation, MessageEvent(id=command.answer_id, source="agent", llm_message=message))
+        self.navigate(back)
+        _tool_state.match_skills(self.state, self.state.active_branch())
 
-    @_locked
-    def reject_pending(self, reason: str) -> None:
-        self._conversation.reject_pending_actions(reason)
+    @locked
+    def reject(self, actions: Sequence[ActionEvent], reason: str) -> None:
+        """As a hook does. `reject_pending_actions` would do it in the user's name."""
+        for action in actions:
+            rejection = UserRejectObservation(
+                action_id=action.id,
+                tool_name=action.tool_name,
+                tool_call_id=action.tool_call_id,
+                rejection_reason=reason,
+                rejection_source="hook",
+            )
+            _private.emit(self.conversation, rejection)
 
-    @_locked
+    @locked
     def report(self, run: str, status: str | None) -> None:
-        self._state.agent_state = self._state.agent_state | {NAME: {"run": run, "status": status}}
+        self.state.agent_state = self.state.agent_state | {NAME: {"run": run, "status": status}}
 
-    @_locked
+    @locked
     def set_status(self, status: ConversationExecutionStatus) -> None:
-        self._state.execution_status = status
+        self.state.execution_status = status
 
-    def _go_back(self, change: Change, target: Context, answering: Command | None) -> None:
-        # Unless a person asked, the memory quotes what the user had said by the time that the context was read.
-        quoted = (change.event or {}).get("by") in ("model", "stall")
-        unseen = {*change.carried, *self._newly_said(), *([] if quoted else self._unseen)}
-        before = self._state.active_branch()
-        self._navigate(target.pointer)
-        branch = self._match(target)
-        kept = {event.id for event in branch}
-        left = [event for event in before if isinstance(event, MessageEvent) and event.id not in kept]
-        self._state.last_user_message_id = next((each.id for each in reversed(branch) if each.source == "user"), None)
-        # The SDK would take the next step as consent, and run them.
-        if ConversationState.get_unmatched_actions(branch):
-            self._conversation.reject_pending_actions("It had not run when this checkpoint was saved.")
-        if text := change.message:
-            said = [part for each in left if quoted and each.id not in unseen for part in each.llm_message.content]
-            text += f"\n\n{_BROWSER}" if self._used_browser_outside(kept) else ""
-            self._say("environment", text, answering, [part for part in said if isinstance(part, ImageContent)])
-        for event in left:
-            if event.id in unseen:
-                cast(Any, self._conversation).send_message(event.llm_message, event.sender)
-                self._unseen.append(str(self._state.last_user_message_id))
-
-    def _newly_said(self) -> list[str]:
-        since = self._read.pointer and self.recent()
-        return [message.id for message in self._transcribe(since or []) if message.role == "user"]
-
-    def _navigate(self, event_id: str) -> None:
+    def navigate(self, event_id: str) -> None:
         """`navigate_to` hides calls that have no result yet, and their results would then reach the model alone."""
-        branch = self._state.events.path_to_root(event_id)
+        branch = self.state.events.path_to_root(event_id)
         waiting = ConversationState.get_unmatched_actions(branch)
         batch = {event.llm_response_id for event in waiting}
         starts = (event for event in branch if isinstance(event, ActionEvent) and event.llm_response_id in batch)
-        self._conversation.navigate_to(next(starts).parent_id if waiting else event_id)
-        self._state.leaf_event_id = event_id
+        self.conversation.navigate_to(next(starts).parent_id if waiting else event_id)
+        self.state.leaf_event_id = event_id
 
-    def _match(self, context: Context) -> list[Event]:
-        branch = self._state.active_branch()
-        _tool_state.restore(self._conversation, context.state)
-        _tool_state.match_skills(self._state, branch)
-        self._undo.restore({event.id for event in branch})
-        self.forget_reading()
-        return branch
+    def masked(self, text: str) -> TextContent:
+        return TextContent(text=self.state.secret_registry.mask_secrets_in_output(text))
 
-    def _say(
-        self,
-        source: Literal["agent", "environment"],
-        text: str,
-        answering: Command | None,
-        images: Sequence[ImageContent] = (),
-    ) -> None:
-        masked = TextContent(text=self._state.secret_registry.mask_secrets_in_output(text))
-        message = ChatMessage(role="assistant" if source == "agent" else "user", content=[masked, *images])
-        event = MessageEvent(source=source, llm_message=message)
-        if answering:
-            event = event.model_copy(update={"id": answering.answer_id})
-        if source == "environment":
-            self._transcribe.note(event, text)
-        _internals.emit(self._conversation, event)
-
-    def _leaf(self) -> Event:
-        if not (tail := self._state.active_branch(limit=1)):
-            raise RewindError("The conversation was moved to before its system prompt. Navigate to one of its events.")
-        return tail[0]
+    def _after_bookmark(self) -> list[Event] | None:
+        event_id, place_in_log, _ = self._bookmark
+        if event_id is None:
+            return self.state.active_branch()
+        tail = self.state.active_branch(limit=len(self.state.events) - place_in_log)
+        return next((tail[place + 1 :] for place, event in enumerate(tail) if event.id == event_id), None)
 
     def _last_before_commands(self) -> str:
-        event = self._leaf()
-        while _command.parse(event) and (parent := self._event(event.parent_id or "")):
-            event = parent
+        if not (tail := self.state.active_branch(limit=1)):
+            raise RewindError("The conversation was moved to before its system prompt. Navigate to one of its events.")
+        event, events = tail[0], self.state.events
+        while _command.parse(event) and event.parent_id:
+            event = events[events.get_index(event.parent_id)]
         return event.id
-
-    def _event(self, event_id: str) -> Event | None:
-        try:
-            return self._state.events[self._state.events.get_index(event_id)]
-        except KeyError:
-            return None
-
-    def _used_browser_outside(self, kept: Collection[str]) -> bool:
-        actions = (event for event in self._state.events if isinstance(event, ActionEvent))
-        return any(event.tool_name.startswith("browser") and event.id not in kept for event in actions)

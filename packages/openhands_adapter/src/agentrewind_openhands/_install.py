@@ -24,7 +24,7 @@ commands = typer.Typer(help="Manage the OpenHands plugin.", no_args_is_help=True
 def install() -> None:
     """Install the plugin for every OpenHands conversation of this user, or update it."""
     plugins = _plugin_api()
-    import_module("agentrewind_openhands._sdk")
+    import_module("agentrewind_openhands._private")
     with tempfile.TemporaryDirectory() as scratch:
         source = shutil.copytree(Path(__file__).with_name("plugin"), Path(scratch, _NAME))
         servers = json.loads((source / ".mcp.json").read_bytes())

@@ -4,17 +4,16 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
-from openhands.sdk import LocalConversation
+from openhands.sdk.conversation.state import ConversationState
 from openhands.sdk.utils import sanitized_env
 
 from agentrewind import RewindConfig
-from agentrewind.adapter import Recovery, load_config
+from agentrewind.adapter import Harness, Turn, load_config, run_name, saved_run, tool_schemas
 from agentrewind.docker import Container
-from agentrewind_openhands import _internals
+from agentrewind_openhands import _private
 
 NAME = "agentrewind"
 """Of the registered tool, the plugin, its MCP server and the key in `agent_state`."""
@@ -22,54 +21,62 @@ NAME = "agentrewind"
 
 @dataclass(frozen=True)
 class Settings:
-    config: RewindConfig
+    config: RewindConfig | None = None
     store: str | None = None
     container: str | None = None
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
-        return cls(RewindConfig(**params.get("config", {})), params.get("store"), params.get("container"))
+        config = params.get("config")
+        return cls(None if config is None else RewindConfig(**config), params.get("store"), params.get("container"))
 
     @classmethod
     def for_plugin(cls) -> Self:
-        return cls(load_config(os.environ.get("AGENTREWIND_CONFIG") or {}))
+        path = os.environ.get("AGENTREWIND_CONFIG")
+        return cls(load_config(path) if path else None)
 
     def to_params(self) -> dict[str, Any]:
         """As JSON, which is how an agent reaches a server and is saved."""
-        config = self.config.model_dump(mode="json", exclude_defaults=True)
+        config = self.config and self.config.model_dump(mode="json", exclude_defaults=True)
         params = {"config": config, "store": self.store, "container": self.container}
         return {key: value for key, value in params.items() if value is not None}
 
-    def open(self, conversation: LocalConversation) -> Recovery:
-        workspace = workspace_of(conversation)
-        return Recovery(
-            run_name(conversation),
-            workspace if self.container is None else Container(self.container),
-            harness="OpenHands",
+    def workspace(self, state: ConversationState) -> str | Container:
+        return _directory(state) if self.container is None else Container(self.container)
+
+    def tool_schemas(self, state: ConversationState) -> list[dict[str, Any]]:
+        """The SDK asks for an agent's tools before there is a turn to ask."""
+        saved = None if self.config else saved_run(_run_name(state), self.store)
+        return tool_schemas(saved.config if saved else self.config, shell=self.container is not None)
+
+    def open(self, state: ConversationState, harness: Harness, inside: Turn | None) -> Turn:
+        return Turn.open(
+            _run_name(state),
+            self.workspace(state),
+            harness,
             store=self.store,
             config=self.config,
-            protected=[os.path.abspath(path) for path in _own_files(conversation, Path(workspace))],
+            protected=[os.path.abspath(path) for path in _own_files(state)],
             # Checks run the agent's code, so they get no more of the server's keys than its terminal does.
             withheld=os.environ.keys() - sanitized_env().keys(),
+            inside=inside,
         )
 
 
-def workspace_of(conversation: LocalConversation) -> str:
-    return os.path.realpath(conversation.workspace.working_dir)
+def _directory(state: ConversationState) -> str:
+    return os.path.realpath(state.workspace.working_dir)
 
 
-def run_name(conversation: LocalConversation) -> str:
-    """A program may give the same id to its conversation in every project."""
-    digest = sha256(ascii([workspace_of(conversation), conversation.id.hex]).encode()).hexdigest()
-    return f"openhands-{conversation.id.hex[:8]}-{digest[:6]}"
+def _run_name(state: ConversationState) -> str:
+    return run_name(f"openhands-{state.id.hex[:8]}", _directory(state), state.id.hex, digits=6)
 
 
-def _own_files(conversation: LocalConversation, workspace: Path) -> Iterator[Path]:
-    if directory := conversation.state.persistence_dir:
+def _own_files(state: ConversationState) -> Iterator[Path]:
+    if directory := state.persistence_dir:
         # Other conversations are saved beside this one.
         shared = Path(directory).resolve().parent
-        yield shared if workspace in shared.parents else Path(directory)
-    if root := _internals.file_store_root(conversation):
+        yield shared if Path(_directory(state)) in shared.parents else Path(directory)
+    if root := _private.file_store_root(state):
         yield Path(root)
     if "openhands.agent_server.api" in sys.modules:
         yield sys.modules["openhands.agent_server.config"].get_default_config().bash_events_dir

@@ -10,11 +10,10 @@ from typing import Any
 
 from openhands.sdk import LocalConversation, TextContent
 from openhands.sdk.event import ActionEvent, Event, ObservationEvent
-from openhands.sdk.tool import ToolDefinition
 
 from agentrewind import RewindError
-from agentrewind.adapter import Recovery
-from agentrewind_openhands._internals import TerminalInternals, exported_secrets, is_a, is_tmux
+from agentrewind.adapter import Turn
+from agentrewind_openhands._private import TerminalInternals, exported_secrets, is_tmux
 
 type RunTool = Callable[[ActionEvent], list[Event]]
 
@@ -34,37 +33,19 @@ class Terminal:
         self._one_at_a_time = threading.Lock()
         self._killed = False
 
-    @staticmethod
-    def is_behind(tool: ToolDefinition[Any, Any]) -> bool:
-        return is_a(tool.executor, "terminal.impl.TerminalExecutor")
-
-    def execute(
-        self, recovery: Recovery, conversation: LocalConversation, event: ActionEvent, run: RunTool
-    ) -> list[Event]:
+    def execute(self, turn: Turn, conversation: LocalConversation, event: ActionEvent, run: RunTool) -> list[Event]:
         def covered(part: ActionEvent) -> list[Event]:
-            recovery.before_shell(self, exported_secrets(conversation))
-            try:
-                return run(part)
-            finally:
-                recovery.attach_shell(self, exported_secrets(conversation))
-                recovery.after_shell()
+            with turn.shells.using(self, exported_secrets(conversation)):
+                try:
+                    return run(part)
+                finally:
+                    turn.shells.attach(self, exported_secrets(conversation))
 
         with self._one_at_a_time:
             if not self.was_used:
                 self.was_used = True
                 _look_up_earlier_secrets(conversation, event)
             return _reset_apart(event, covered)
-
-    def execute_for_subagent(self, recovery: Recovery, event: ActionEvent, run: RunTool) -> list[Event]:
-        """Its state is not saved, as a subagent lives within one step. What it starts is the run's."""
-
-        def marked(part: ActionEvent) -> list[Event]:
-            self.start()
-            self.run(f"{recovery.tracked('')}:")
-            return run(part)
-
-        with self._one_at_a_time:
-            return _reset_apart(event, marked)
 
     def run(self, script: str) -> None:
         session = self._internals.session()

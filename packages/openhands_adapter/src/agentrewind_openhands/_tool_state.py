@@ -13,7 +13,7 @@ from openhands.sdk.event import ActionEvent, Event, MessageEvent, ObservationEve
 from openhands.sdk.tool.builtins.invoke_skill import InvokeSkillObservation
 from pydantic_core import to_jsonable_python
 
-from agentrewind_openhands._internals import is_a, undo_history
+from agentrewind_openhands._private import is_a, undo_history
 from agentrewind_openhands._settings import NAME
 
 _FORWARD_ONLY = {NAME, ITERATIVE_REFINEMENT_ITERATION_KEY}

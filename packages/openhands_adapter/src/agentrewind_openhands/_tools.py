@@ -8,10 +8,9 @@ from openhands.sdk.mcp import MCPToolDefinition
 from openhands.sdk.mcp.definition import MCPToolAction, MCPToolObservation
 from openhands.sdk.tool import ToolAnnotations, ToolDefinition, ToolExecutor
 
-from agentrewind.adapter import tool_schemas
-from agentrewind_openhands._settings import Settings
+from agentrewind.adapter import Answer
 
-LIST, REWIND, SHELL = "list_checkpoints", "rewind", "shell"
+LIST, REWIND = "list_checkpoints", "rewind"
 
 
 class _OutsideATurn(ToolExecutor[MCPToolAction, MCPToolObservation]):
@@ -22,7 +21,7 @@ class _OutsideATurn(ToolExecutor[MCPToolAction, MCPToolObservation]):
         return MCPToolObservation.from_text(text, is_error=True, tool_name=REWIND)
 
 
-def definitions(settings: Settings) -> list[ToolDefinition[Any, Any]]:
+def definitions(schemas: list[dict[str, Any]]) -> list[ToolDefinition[Any, Any]]:
     return [
         MCPToolDefinition(
             description=each["description"],
@@ -32,7 +31,7 @@ def definitions(settings: Settings) -> list[ToolDefinition[Any, Any]]:
             executor=_OutsideATurn(),
             mcp_tool=mcp.types.Tool(name=each["name"], description=each["description"], inputSchema=each["parameters"]),
         )
-        for each in tool_schemas(settings.config, shell=settings.container is not None)
+        for each in schemas
     ]
 
 
@@ -40,9 +39,9 @@ def is_ours(tool: ToolDefinition[Any, Any] | None) -> bool:
     return tool is not None and isinstance(tool.executor, _OutsideATurn)
 
 
-def result(action: ActionEvent, text: str, failed: bool) -> ObservationEvent:
+def result(action: ActionEvent, answer: Answer) -> ObservationEvent:
     return ObservationEvent(
-        observation=MCPToolObservation.from_text(text, is_error=failed, tool_name=action.tool_name),
+        observation=MCPToolObservation.from_text(answer.text, is_error=answer.failed, tool_name=action.tool_name),
         action_id=action.id,
         tool_name=action.tool_name,
         tool_call_id=action.tool_call_id,

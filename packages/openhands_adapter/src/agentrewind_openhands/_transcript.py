@@ -1,6 +1,6 @@
 """OpenHands' events in the core's terms."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from openhands.sdk.event import (
@@ -13,7 +13,7 @@ from openhands.sdk.event import (
     ObservationEvent,
     SystemPromptEvent,
 )
-from openhands.sdk.llm import content_to_str
+from openhands.sdk.llm import ImageContent, content_to_str
 from openhands.sdk.mcp.definition import MCPToolAction
 
 from agentrewind.adapter import Message, ToolCall
@@ -46,14 +46,15 @@ class Transcriber:
         found = (known[each.id] if each.id in known else known.setdefault(each.id, _neutral(each)) for each in events)
         return [message for message in found if message]
 
-    def note(self, event: Event, text: str) -> None:
-        """With its secrets unmasked, so that a lesson which holds one is not taken for missing."""
-        self._messages[event.id] = Message(event.id, "note", text)
+    def watching(self, on_event: Callable[[Event], None]) -> Callable[[Event], None]:
+        """For a step, in which the SDK writes some messages in the user's name, such as a critic's feedback."""
 
-    def generated(self, event: Event) -> None:
-        """The SDK writes some messages in the user's name, such as a critic's feedback."""
-        if isinstance(event, MessageEvent) and event.source == "user":
-            self.note(event, _text(event))
+        def watch(event: Event) -> None:
+            if isinstance(event, MessageEvent) and event.source == "user":
+                self._messages[event.id] = Message(event.id, "note", _text(event))
+            on_event(event)
+
+        return watch
 
 
 def _neutral(event: Event) -> Message | None:
@@ -70,7 +71,9 @@ def _neutral(event: Event) -> Message | None:
         case MessageEvent(source="agent"):
             return Message(event.id, "assistant", _text(event))
         case MessageEvent(source="user"):
-            return None if _command.parse(event) else Message(event.id, "user", _text(event))
+            pictures = [each.model_dump() for each in event.llm_message.content if isinstance(each, ImageContent)]
+            said = Message(event.id, "user", _text(event), attachments=pictures, original=event)
+            return None if _command.parse(event) else said
         case Condensation(has_summary_metadata=True):
             return _neutral(event.summary_event)
         case LLMConvertibleEvent():

@@ -8,6 +8,7 @@ from pathlib import Path
 import typer
 
 from agentrewind.adapter import printable
+from agentrewind_sweagent._private_api import require_sweagent
 
 _PASSED_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 # Python runs this line as it starts. It must do no harm once the package has been uninstalled.
@@ -35,8 +36,6 @@ def run_batch(context: typer.Context) -> None:
 @sweagent.command()
 def enable() -> None:
     """Make the stock `sweagent` command of this Python environment accept the section."""
-    from agentrewind_sweagent._versions import require_sweagent
-
     require_sweagent()
     _start_file().write_text(_AT_START)
     print(printable(f"`sweagent run` and `run-batch` now accept `rewind:`, through {_start_file()}."))
@@ -62,7 +61,6 @@ def swebench(context: typer.Context) -> None:
 
 def _run_sweagent(name: str, arguments: list[str]) -> None:
     from agentrewind_sweagent._sweagent.launch import accept_section
-    from agentrewind_sweagent._versions import require_sweagent
 
     require_sweagent()
     module = import_module(name)

@@ -18,6 +18,6 @@ def agentrewind_commands(app: "typer.Typer") -> None:
 
 @hookimpl
 def agentrewind_harnesses() -> dict[str, str]:
-    from agentrewind_sweagent._versions import SUPPORTED
+    from agentrewind_sweagent._private_api import SUPPORTED
 
     return SUPPORTED

@@ -12,6 +12,7 @@ from swerex.runtime.abstract import BashAction, CloseBashSessionRequest, Command
 
 from agentrewind.adapter import Remote
 from agentrewind.docker import Container
+from agentrewind_sweagent._private_api import container_runtime
 
 # The client gives up on a request after 300.
 _SECONDS_FOR_THE_HELPER = 280
@@ -19,7 +20,7 @@ _SECONDS_FOR_A_LINE = 30
 
 
 def workspace(deployment: Any, workdir: str, tool_state: Iterable[str] = ()) -> Container | Remote:
-    if isinstance(deployment, DockerDeployment) and deployment._config.container_runtime == "docker":
+    if isinstance(deployment, DockerDeployment) and container_runtime(deployment) == "docker":
         return Container(deployment.container_name or "", workdir=workdir)
     is_here = isinstance(deployment, LocalDeployment)
     return Remote(partial(_execute, deployment.runtime), workdir, tool_state, is_here=is_here)
@@ -39,13 +40,13 @@ class RexShell:
 
     def __init__(self, runtime: Any) -> None:
         self.is_busy = False
-        self._runtime = runtime
+        self.runtime = runtime
         self._is_running = True
 
     def output(self, line: str) -> str:
         # Asking for the exit code would double the time.
         action = BashAction(command=line, timeout=_SECONDS_FOR_A_LINE, check="ignore")
-        return str(asyncio.run(self._runtime.run_in_session(action)).output)
+        return str(asyncio.run(self.runtime.run_in_session(action)).output)
 
     def run(self, script: str) -> None:
         if self._is_running and not self.is_busy:
@@ -57,10 +58,10 @@ class RexShell:
         if self._is_running:
             # As it ends, bash would hang up on its jobs and write its history.
             self.run("\\builtin disown -a; \\builtin unset HISTFILE")
-            asyncio.run(self._runtime.close_session(CloseBashSessionRequest()))
+            asyncio.run(self.runtime.close_session(CloseBashSessionRequest()))
             self._is_running = self.is_busy = False
 
     def start(self) -> None:
         if not self._is_running:
-            asyncio.run(self._runtime.create_session(CreateBashSessionRequest(startup_timeout=_SECONDS_FOR_A_LINE)))
+            asyncio.run(self.runtime.create_session(CreateBashSessionRequest(startup_timeout=_SECONDS_FOR_A_LINE)))
             self._is_running = True

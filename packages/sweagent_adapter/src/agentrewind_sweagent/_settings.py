@@ -1,18 +1,20 @@
-"""The `rewind` section, as both agents' YAML readers hand it over."""
+"""Reads the `rewind` section as both agents' YAML readers hand it over, and words a mistake for their commands."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from agentrewind import RewindConfig, RewindError
-from agentrewind.adapter import clip
+from agentrewind.adapter import clip, printable
 
 
-def read_section(section: Any) -> RewindConfig:
-    if isinstance(section, RewindConfig):
+def read_section(section: Any) -> RewindConfig | None:
+    if isinstance(section, RewindConfig | None):
         return section
-    if not isinstance(section, Mapping | None):
+    if not isinstance(section, Mapping):
         raise RewindError(f"`rewind` must hold lines like `max_rewinds: 10`, not {clip(repr(section), 60)}.")
-    values = {str(key): value for key, value in (section or {}).items()}
+    values = {str(key): value for key, value in section.items()}
     # To their readers, `off` is a flag.
     if values.get("on_stall") is False:
         values["on_stall"] = "off"
@@ -20,3 +22,12 @@ def read_section(section: Any) -> RewindConfig:
         return RewindConfig(**values)
     except RewindError as error:
         raise RewindError(f"In the `rewind` section, {error}") from None
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Ends an agent's own command with one line, where it would print a traceback."""
+    try:
+        yield
+    except RewindError as error:
+        sys.exit(f"agentrewind: {printable(str(error))}")

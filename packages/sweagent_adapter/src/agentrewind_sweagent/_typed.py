@@ -24,12 +24,13 @@ _BETWEEN = ";&|\n"
 _QUOTED = re.compile(r"""\s*(\S+)\s+(['"])(.*?)\2((?:\s+--keep[ =]\S+)*)\s*""", re.DOTALL)
 
 
-def parse(id: str, command: object) -> ToolCall | None:
-    """None for any other command."""
+def call(id: str, command: object) -> ToolCall:
+    """Any other command is a call to `bash`."""
+    for_the_shell = ToolCall(id, "bash", {"command": command})
     if not isinstance(command, str):
-        return None
+        return for_the_shell
     if not (match := _COMMAND.fullmatch(command)) or _DEFINITION.match(match[3]):
-        return ToolCall(id, REWIND, {UNREADABLE: command}) if _holds_a_rewind(command) else None
+        return ToolCall(id, REWIND, {UNREADABLE: command}) if _holds_a_rewind(command) else for_the_shell
     cd, tool, rest = match.groups()
     arguments = _listing(rest) if tool == LIST else _rewinding(rest)
     # After a `cd`, it is not clear what a path is relative to.

@@ -20,8 +20,8 @@ from agentrewind._environment.files import changes, git, text
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.tree import PathChange, Trees
-from agentrewind._run.environment import readers_files
 from agentrewind._run.history import History
+from agentrewind._run.readers import readers_files
 from agentrewind._store.objects import Objects
 from agentrewind._text import shown
 from agentrewind._view import hunks
@@ -60,7 +60,7 @@ def diff(
 
 
 def _with_contents(history: History, found: list[PathChange]) -> list[PathChange]:
-    if "image" not in (container := history.run.settings.get("container", {})):
+    if not (container := history.run.settings.container) or "image" not in container:
         return found
     from agentrewind._sandbox.docker import engine
     from agentrewind._sandbox.docker.image import Image

@@ -12,7 +12,7 @@ from typing import Literal
 from agentrewind._cli.common import JsonOption, StoreOption, say, say_json
 from agentrewind._errors import NotFound, RewindError
 from agentrewind._plugins import manager
-from agentrewind._store import catalog, gc, records, reserve
+from agentrewind._store import catalog, gc, reserve, tables
 from agentrewind._store.store import Store, locate
 from agentrewind._text import shown, size, some
 
@@ -21,6 +21,7 @@ _ADAPTERS = {
     "openhands-sdk": "openhands",
     "mini-swe-agent": "sweagent",
     "sweagent": "sweagent",
+    "smolagents": "smolagents",
 }
 _INOTIFY = Path("/proc/sys/fs/inotify")
 # The least that suits a large repository and a few runs at once, and what is used up.
@@ -111,7 +112,7 @@ def _store(path: Path) -> Iterator[Finding]:
             yield Finding("store", "problem", f"only {size(free)} is free", f"Run `agentrewind gc`, or {elsewhere}.")
     try:
         with closing(Store(path, create=False)) as store, store.using():
-            runs, used, is_damaged = records.runs(store.db), gc.disk_usage(store), store.objects.doubts
+            runs, used, is_damaged = tables.runs(store.db), gc.disk_usage(store), store.objects.doubts
     except NotFound:
         yield Finding("store", "ok", f"{shown(path)} will be made by the first run")
         return
@@ -119,12 +120,15 @@ def _store(path: Path) -> Iterator[Finding]:
         yield Finding("store", "problem", "cannot be opened", str(error))
         return
     yield Finding("store", "ok", f"{shown(path)} has {len(runs):,} run(s) in {size(used)}")
+    if store.format < catalog.FORMAT:
+        remedy = "The next run in it upgrades it. Older versions of AgentRewind cannot open it after that."
+        yield Finding("store", "note", f"it has format {store.format}", remedy)
     if is_damaged:
         yield Finding("store", "problem", "damage was seen", "`agentrewind verify` names what it affects.")
     if path.stat().st_mode & 0o011 and any(
         each.stat().st_mode & 0o044 for each in (path / catalog.FILE_NAME, path / "packs")
     ):
         yield Finding("store", "problem", "other users can read its secrets", "Run `chmod 700` on it.")
-    if unfinished := [run.name for run in runs if run.cursor.restoring]:
+    if unfinished := [run.name for run in runs if run.state.restoring]:
         detail = f"a rewind is unfinished in {some(unfinished, 5)}"
         yield Finding("store", "problem", detail, "Unless it is under way, `agentrewind checkpoint RUN` completes it.")

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from agentrewind._cli import commands
 from agentrewind._errors import RewindError
 from agentrewind._plugins import manager
 from agentrewind._text import printable
@@ -31,12 +32,7 @@ def _global_options(
     """The option's callback does the work, as it runs before a command is asked for."""
 
 
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace", line_buffering=True)
-    # Being terminated then stops the agent's command and rolls back a restore, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def application() -> typer.Typer:
     app = typer.Typer(
         help="Checkpoint and rewind a coding agent's context and environment together.",
         callback=_global_options,
@@ -45,8 +41,18 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    manager().hook.agentrewind_commands(app=app)
+    commands.add_to(app)
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    # Being terminated then stops the agent's command and rolls back a restore, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        manager().hook.agentrewind_commands(app=app)
-        app(prog_name="agentrewind")
+        application()(prog_name="agentrewind")
     except (RewindError, OSError) as error:
         sys.exit(f"agentrewind: {printable(str(error))}")

@@ -1,6 +1,7 @@
 """`checkpoint`, `rewind`, `undo`, `fork` and `move`."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,15 +20,18 @@ from agentrewind._cli.common import (
     say_json,
 )
 from agentrewind._errors import NotFound, RewindError
-from agentrewind._run import memory, moving, queue, rewinding
+from agentrewind._run import memory, queue
+from agentrewind._run import rewind as rewinding
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
+from agentrewind._run.move import move as move_run
 from agentrewind._run.opening import workspace_of
-from agentrewind._run.rewinding import Request
+from agentrewind._run.rewind import Request
 from agentrewind._run.run import Run
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.sandbox import SandboxGone
 from agentrewind._sandbox.workspace import Workspace, real_path
+from agentrewind._store.state import ContextDue
 from agentrewind._text import shown
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
@@ -73,13 +77,13 @@ def rewind(
 ) -> None:
     """Go back to a checkpoint, saving the present first. A live run does so at its next step."""
     with open_history(name, store) as history:
-        _move(history, Request("direct", number, lesson, keep or ()), dry_run, as_json)
+        _go_back(history, Request("direct", number, lesson, keep or ()), dry_run, as_json)
 
 
 def undo(name: RunName, dry_run: DryRun = False, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Go back to just before the last rewind."""
     with open_history(name, store) as history:
-        _move(history, rewinding.undo_request(history), dry_run, as_json)
+        _go_back(history, rewinding.undo_request(history), dry_run, as_json)
 
 
 def fork(
@@ -93,13 +97,13 @@ def fork(
     as_json: JsonOption = False,
 ) -> None:
     """Start a new run from a checkpoint, with its context and lessons. The original does not change."""
-    from agentrewind._run import relocation
+    from agentrewind._run.copies.fork import fork as fork_run
 
     if (to is None) == (container is None):
         raise RewindError("Pass --to DIR, or --container for a run that is in one.")
     place = Container(container or "") if to is None else real_path(to)
     with open_store(store) as opened:
-        warnings = relocation.fork(opened, source, number, place, name, lesson)
+        warnings = fork_run(opened, source, number, place, name, lesson)
     if as_json:
         say_json({"run": name, "checkpoint": number, "warnings": warnings})
     else:
@@ -108,17 +112,20 @@ def fork(
 
 def move(name: RunName, container: str, store: StoreOption = None) -> None:
     """Carry on in a fresh container of the same image, restoring the run's files there."""
-    moving.move(name, container, store)
+    move_run(name, container, store)
     say(f"{name} is now in the container {container}, with its files.")
 
 
-def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> None:
-    name, harness = history.run.name, history.run.settings["harness"]
-    if harness and history.checkpoint(request.target).context is None:
+def _go_back(history: History, request: Request, dry_run: bool, as_json: bool) -> None:
+    name, harness = history.run.name, history.run.settings.harness
+    if history.checkpoint(request.target).context is None and harness:
         raise RewindError(f"Checkpoint {request.target} has no conversation for the agent to go back to.")
     if dry_run:
         _preview(history, request, as_json)
         return
+    memory.require_lesson(request.lesson)
+    history.keep(request.keep)
+    history.store.migrate()
     if harness and name in live_runs(history.store):
         queued = queue.put(history, request)
         # If the run ended just now, it may have missed the request.
@@ -126,7 +133,7 @@ def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> N
             _say_queued(request, f"{name} is live", "at its next step", as_json)
             return
     try:
-        run = LiveRun(name, workspace_of(history.run), history.store.path, None)
+        run = LiveRun(name, workspace_of(history.run), history.store.path)
     except SandboxGone:
         if not harness:
             raise
@@ -134,14 +141,14 @@ def _move(history: History, request: Request, dry_run: bool, as_json: bool) -> N
         _say_queued(request, f"The sandbox of {name} is out of reach", "when it is resumed", as_json)
         return
     with closing(run):
-        move = rewinding.rewind(run, request)
-        effects = list(memory.effects(run.history.effects_unknown_at(move.target)))
+        record = rewinding.rewind(run, request)
+        effects = list(memory.effects(run.history.effects_unknown_at(record.target)))
     if as_json:
-        say_json({"queued": False, "checkpoint": move.target, "saved": move.saved})
+        say_json({"queued": False, "checkpoint": record.target, "saved": record.saved})
         return
-    say(f"{name} is back at checkpoint {move.target}. What was there is checkpoint {move.saved}.")
-    say(*memory.facts(move.facts), *effects)
-    if "follow" in run.cursor.notes:
+    say(f"{name} is back at checkpoint {record.target}. What was there is checkpoint {record.saved}.")
+    say(*memory.facts(record.facts), *effects)
+    if isinstance(run.turn.pending, ContextDue):
         say("The conversation will follow when the agent resumes.")
 
 
@@ -160,5 +167,5 @@ def _preview(history: History, request: Request, as_json: bool) -> None:
         return
     say(f"Going back to checkpoint {request.target} would change {len(preview.changes):,} path(s).")
     say_changes(preview.changes)
-    say(*memory.facts({key: value for key, value in preview.facts.items() if key != "reverted"}))
+    say(*memory.facts(replace(preview.facts, reverted=None)))
     say(*(f"It would cross this outside effect: {effect}" for effect in effects))

@@ -23,12 +23,12 @@ from agentrewind._cli.common import (
 )
 from agentrewind._errors import NotFound
 from agentrewind._run import memory
-from agentrewind._store import records, reserve
-from agentrewind._store.records import CheckpointRecord, MoveRecord, RunRow
+from agentrewind._store import reserve, tables
+from agentrewind._store.records import CheckpointRecord, RewindRecord
+from agentrewind._store.state import RunRow
 from agentrewind._store.store import locate
 from agentrewind._text import clip, shown, some
-from agentrewind._turn import steps
-from agentrewind._turn.context import Context
+from agentrewind._turn.context import Context, Message
 from agentrewind._view import words
 
 
@@ -38,7 +38,7 @@ def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
         # Someone whose disk is full needs the names to give to `gc`.
         with reserve.borrowed(locate(store)), open_store(store) as opened, opened.using():
             live = live_runs(opened)
-            found = [(run, records.count(opened.db, run.id, CheckpointRecord)) for run in records.runs(opened.db)]
+            found = [(run, tables.count(opened.db, run.id, CheckpointRecord)) for run in tables.runs(opened.db)]
     except NotFound:
         if store:
             raise
@@ -61,7 +61,7 @@ def log(name: RunName, store: StoreOption = None, as_json: JsonOption = False) -
         live = name in live_runs(history.store)
     if as_json:
         listed = [_checkpoint_json(record) for record in history.checkpoints]
-        rewinds = [_move_json(move) for move in history.moves]
+        rewinds = [_rewind_json(rewind) for rewind in history.rewinds]
         say_json(_run_json(history.run, live) | {"checkpoints": listed, "rewinds": rewinds})
         return
     from agentrewind._view import terminal
@@ -81,11 +81,11 @@ def show(
     """Show one checkpoint, with its context."""
     with open_history(name, store) as history:
         record = history.checkpoint((history.head or 0) if number is None else number)
-        context = history.read(record.context)
-    transcript = Context.from_json(context).transcript if context and history.run.settings["harness"] else None
+        context = history.context(record.context)
+    transcript = Context.from_json(context).transcript if context and history.run.settings.harness else None
     if as_json:
         if transcript is not None:
-            context = [each._asdict() | {"calls": [call._asdict() for call in each.calls]} for each in transcript]
+            context = [_message_json(each) for each in transcript]
         say_json(_checkpoint_json(record) | {"context": context})
         return
     after = "" if record.parent is None else f", after {record.parent}"
@@ -95,8 +95,8 @@ def show(
         say(f"Changed: {some(record.changed, len(record.changed), record.changed_count)}")
     if record.uncaptured:
         say(f"Not saved: {', '.join(record.uncaptured)}")
-    for move in (move for move in history.moves if move.saved == record.id):
-        say(f"From here: {words.move(move)}", *memory.facts(move.facts))
+    for rewind in (rewind for rewind in history.rewinds if rewind.saved == record.id):
+        say(f"From here: {words.rewind(rewind)}", *memory.facts(rewind.facts))
     for message in transcript or ():
         calls = [f"{call.tool}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.calls]
         say("", f"{message.role}:", *(indent(text, "  ") for text in (message.text, *calls) if text))
@@ -109,13 +109,24 @@ def _run_json(run: RunRow, live: bool) -> dict[str, Any]:
         "name": run.name,
         "workspace": run.workspace,
         "state": words.state(run, live),
-        "head": run.cursor.head,
+        "head": run.state.head,
         "updated": iso(run.updated),
     }
 
 
+def _message_json(message: Message) -> dict[str, Any]:
+    return {
+        "id": message.id,
+        "role": message.role,
+        "text": message.text,
+        "calls": [call._asdict() for call in message.calls],
+        "answers": message.answers,
+        "failed": message.failed,
+    }
+
+
 def _checkpoint_json(record: CheckpointRecord) -> dict[str, Any]:
-    checks = record.notes.get("checks")
+    checks = record.summary.checks
     return {
         "id": record.id,
         "parent": record.parent,
@@ -124,21 +135,20 @@ def _checkpoint_json(record: CheckpointRecord) -> dict[str, Any]:
         "label": record.label,
         "actions": [
             {"tool": each.tool, "arguments": each.arguments, "result": each.result, "failed": each.failed}
-            for each in steps.actions(record)
+            for each in record.summary.actions
         ],
         "changed": record.changed,
         "changed_count": record.changed_count,
         "uncaptured": record.uncaptured,
-        "checks": checks and {key: checks.get(key) for key in ("passed", "failed", "total")},
+        "checks": checks and {"passed": checks.passed, "failed": checks.failed, "total": checks.total},
     }
 
 
-def _move_json(move: MoveRecord) -> dict[str, Any]:
-    by = move.facts.get("by", move.kind)
+def _rewind_json(rewind: RewindRecord) -> dict[str, Any]:
     return {
-        "by": by,
-        "created": iso(move.created),
-        "saved": move.saved,
-        "checkpoint": move.target,
-        "lesson": move.lesson,
+        "by": rewind.kind,
+        "created": iso(rewind.created),
+        "saved": rewind.saved,
+        "checkpoint": rewind.target,
+        "lesson": rewind.lesson,
     }

@@ -10,11 +10,11 @@ import typer
 
 from agentrewind._cli.common import JsonOption, RunName, StoreOption, open_store, say, say_json
 from agentrewind._errors import RewindError
-from agentrewind._run import relocation
+from agentrewind._run.copies import settling
 from agentrewind._run.history import find_run
-from agentrewind._run.portable import PortableRun
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.workspace import real_path
+from agentrewind._store import catalog
 from agentrewind._store.store import Store, locate
 from agentrewind._text import shown, size, some
 
@@ -33,9 +33,9 @@ def push(name: RunName, url: Url, store: StoreOption = None, as_json: JsonOption
     with open_store(store) as opened:
         with opened.using():
             run = find_run(opened, name)
-        if not run.workspace.startswith("/") and not run.settings.get("container"):
+        if not run.workspace.startswith("/") and not run.settings.container:
             raise RewindError(f"The fork or pull that made {name} did not finish, so there is nothing to push.")
-        mounts = run.settings.get("container", {}).get("mounts", {})
+        mounts = run.settings.container.get("mounts", {}) if run.settings.container else {}
         bucket.require_outside(address, name, [run.workspace, *mounts.values()])
         pusher = Pusher(run.id, bucket.Bucket(address, name))
         sent = pusher.push(opened)
@@ -68,28 +68,25 @@ def pull(
         raise RewindError("Pass --workspace with an empty directory, or --container for a run that was in one.")
     place = real_path(workspace) if workspace else Container(container or "")
     own = RewindConfig(max_files=max_files, max_bytes=max_bytes)
-    with closing(Store(locate(store))) as opened:
-        relocation.require_vacant(opened, name, place)
+    # A store that exists is migrated only once the mirror is known to have the run.
+    path = locate(store)
+    with closing(Store(path, create=not (path / catalog.FILE_NAME).exists())) as opened:
+        settling.require_vacant(opened, name, place)
         bucket.require_outside(address, name, [place] if isinstance(place, str) else [])
-        pulled = fetch(
-            opened,
-            bucket.Bucket(address, name),
-            Limits(own.max_files, int(own.max_bytes)),
-            lambda run: relocation.settle(opened, PortableRun(**vars(run)), place),
-        )
+        pulled = fetch(opened, bucket.Bucket(address, name), Limits(own.max_files, int(own.max_bytes)), place)
     if as_json:
         say_json(_report(pulled))
         return
     where = shown(place) if isinstance(place, str) else f"the container {container}"
-    say(f"Fetched {size(pulled.size)}. {name} is in {where}, at checkpoint {pulled.run.row.cursor.head}.")
+    say(f"Fetched {size(pulled.size)}. {name} is in {where}, at checkpoint {pulled.run.row.state.head}.")
     say(*pulled.warnings, *_cautions(_report(pulled)))
 
 
 def _report(pulled: "Pulled") -> dict[str, Any]:
     row, config = pulled.run.row, pulled.config
-    details = row.cursor.notes.get("details") or {}
+    details = row.settings.details
     return {
-        "head": row.cursor.head,
+        "head": row.state.head,
         "checkpoints": len(pulled.run.checkpoints),
         "bytes": pulled.size,
         "warnings": pulled.warnings,

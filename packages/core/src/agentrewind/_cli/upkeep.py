@@ -13,10 +13,10 @@ from agentrewind._environment.files.tree import PathChange, Trees, is_directory
 from agentrewind._errors import DamagedStore, RewindError
 from agentrewind._run.history import History, find_run
 from agentrewind._store import gc as collector
-from agentrewind._store import records, reserve
+from agentrewind._store import reserve, tables
 from agentrewind._store import verify as verifier
 from agentrewind._store.objects import Ref
-from agentrewind._store.records import RunRow
+from agentrewind._store.state import RunRow
 from agentrewind._store.store import Store, locate
 from agentrewind._text import clip, shown, size, some
 from agentrewind._view.output import default_path
@@ -30,7 +30,7 @@ def verify(names: RunNames = None, store: StoreOption = None, as_json: JsonOptio
     """Read back everything that the runs need, and name what is damaged."""
     with open_store(store) as opened:
         with opened.using():
-            runs = [find_run(opened, name) for name in dict.fromkeys(names or ())] or records.runs(opened.db)
+            runs = [find_run(opened, name) for name in dict.fromkeys(names or ())] or tables.runs(opened.db)
         report = verifier.verify(opened, runs)
         damaged: dict[str, dict[str, list[Any]]] = {
             name: {"checkpoints": numbers, "paths": _damaged_paths(History(opened, name), numbers, report.damaged)}
@@ -88,12 +88,13 @@ def gc(
     limit = None if max_size is None else _bytes(max_size)
     with reserve.borrowed(locate(store)), open_store(store) as opened:
         before = collector.disk_usage(opened)
+        unreadable = [] if dry_run else _drop_unreadable(opened, names or [])
         with opened.using():
-            named = [find_run(opened, name) for name in dict.fromkeys(names or ())]
+            named = [find_run(opened, name) for name in dict.fromkeys(names or ()) if name not in unreadable]
             chosen = _expired(opened, named, oldest, limit)
         # Alone, no run can open between the look at who is live and the deletion.
         with opened.using(alone=True):
-            live, unused = live_runs(opened), {(run.id, run.updated) for run in records.runs(opened.db)}
+            live, unused = live_runs(opened), {(run.id, run.updated) for run in tables.runs(opened.db)}
             for run in (run for run in named if run.name in live):
                 raise RewindError(f"The run {run.name} is live, so nothing was dropped. Stop it first.")
             dropped = named + [run for run in chosen if run.name not in live and (run.id, run.updated) in unused]
@@ -105,21 +106,34 @@ def gc(
             collector.collect(opened)
         after = collector.disk_usage(opened)
     freed = max(before - after, 0)
+    gone = [*unreadable, *(run.name for run in dropped)]
     if as_json:
-        say_json({"dropped": [run.name for run in dropped], "freed": freed, "size": after})
+        say_json({"dropped": gone, "freed": freed, "size": after})
         return
-    say(*(f"{'Would drop' if dry_run else 'Dropped'} {run.name}" for run in dropped))
+    say(*(f"{'Would drop' if dry_run else 'Dropped'} {name}" for name in gone))
     say(f"The store takes {size(after)}." if dry_run else f"Freed {size(freed)}. The store takes {size(after)}.")
+
+
+def _drop_unreadable(store: Store, names: list[str]) -> list[str]:
+    """These go first, as no list of runs can be read while one of them is there."""
+    with store.using():
+        idle = sorted(set(filter(str.isprintable, names)) - live_runs(store))
+        found = {name: run for name in idle if (run := tables.damaged_run(store.db, name))}
+        if found:
+            collector.drop(store, found.values())
+        for name in found:
+            default_path(store.path, name).unlink(missing_ok=True)
+    return list(found)
 
 
 def _expired(store: Store, named: list[RunRow], oldest: float | None, limit: int | None) -> list[RunRow]:
     live, going = live_runs(store), {run.id for run in named}
 
     def must_stay(run: RunRow) -> bool:
-        return run.name in live or run.cursor.restoring is not None
+        return run.name in live or run.state.restoring is not None
 
     expired, total, seen = [], 0, set[Ref]()
-    others = [run for run in records.runs(store.db) if run.id not in going]
+    others = [run for run in tables.runs(store.db) if run.id not in going]
     for run in sorted(others, key=lambda run: (must_stay(run), run.updated), reverse=True):
         too_old = oldest is not None and run.updated < oldest
         if limit is not None and (must_stay(run) or not too_old):
@@ -136,10 +150,12 @@ def _age(text: str) -> float:
 
 
 def _bytes(text: str) -> int:
-    from pydantic import ByteSize, TypeAdapter, ValidationError
+    from pydantic import TypeAdapter, ValidationError
 
-    # ByteSize reads 20, 20.GB and 20,5GB as 20 bytes, which would drop every run.
-    if re.fullmatch(r"\d*\.?\d+ ?[a-zA-Z]+", text.strip()):
+    from agentrewind._config import Size
+
+    # A bare 20 would be read as bytes, which would drop every run.
+    if text.strip()[-1:].isalpha():
         with suppress(ValidationError):
-            return TypeAdapter(ByteSize).validate_python(text)
+            return int(TypeAdapter(Size).validate_python(text))
     raise RewindError(f"--max-size takes a number and a unit, such as 20GB, not {clip(text, 40)!r}.")

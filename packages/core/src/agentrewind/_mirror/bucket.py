@@ -15,7 +15,7 @@ from blake3 import blake3
 from agentrewind._errors import RewindError
 from agentrewind._mirror import s3
 from agentrewind._mirror.errors import Unsound
-from agentrewind._store.address import Address
+from agentrewind._mirror_address import Address
 from agentrewind._store.packs import sync_directory
 from agentrewind._text import clip, shown
 

@@ -14,10 +14,10 @@ import msgpack
 from blake3 import blake3
 
 from agentrewind._errors import RewindError
-from agentrewind._mirror.heads import Head, Key, Kind, Tips, digest
+from agentrewind._mirror.heads import FORMAT, Head, Key, Kind, Tips, digest
 from agentrewind._mirror.packs import Pack
-from agentrewind._store import ledgers
-from agentrewind._store.address import Address
+from agentrewind._mirror_address import Address
+from agentrewind._store import run_files
 from agentrewind._store.locks import open_lockable, unlock
 from agentrewind._store.objects import Ref
 from agentrewind._text import shown
@@ -48,14 +48,18 @@ class Position:
     """The digest of the last head that this copy tried to create. The answer may have been lost."""
     row: int = 0
     """The catalog's records up to this row have been sent."""
+    inherited: bytes = b""
+    """As the head has it."""
 
 
 @contextmanager
 def open_ledger(
-    store: Path, run: str, address: Address, go_on: Callable[[], None] = lambda: None
+    store: Path, run: str, address: Address, go_on: Callable[[], None] = lambda: None, format: int = FORMAT
 ) -> Iterator["Ledger"]:
     """One user at a time, so the pushes of one store take turns. `go_on` raises to give up the wait."""
-    path = ledgers.path(store, run, blake3(ascii([address.bucket, address.path]).encode()).hexdigest(8))
+    mirror = blake3(ascii([address.bucket, address.path]).encode()).hexdigest(8)
+    # Each chain has its own, as an older AgentRewind may still be using that of format 1.
+    path = run_files.path(store, run, f"{mirror}.sqlite" if format == 1 else f"{mirror}-{format}.sqlite")
     with ExitStack() as stack:
         with _explained(path):
             path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -141,7 +145,9 @@ class Ledger:
             db.executemany("DELETE FROM waiting WHERE name = ?", ((pack.name,) for pack in head.packs))
             db.executemany("REPLACE INTO records VALUES (?, ?, ?)", ((*at, digest(body)) for *at, body in head.records))
             row = before.row if is_ours else 0
-            self.position = Position(number, head_digest, head.tips, digest(head.state), is_ours, before.offered, row)
+            self.position = Position(
+                number, head_digest, head.tips, digest(head.state), is_ours, before.offered, row, head.inherited
+            )
 
     def note(self, *, offered: bytes | None = None, row: int | None = None) -> None:
         with self._writing():

@@ -11,9 +11,9 @@ from agentrewind._errors import RewindError
 from agentrewind._mirror.bucket import Bucket
 from agentrewind._mirror.errors import Conflict
 from agentrewind._mirror.push import Cancelled, Pusher
-from agentrewind._plugins import emit
-from agentrewind._store.address import Address
-from agentrewind._store.records import RunRow
+from agentrewind._mirror_address import Address
+from agentrewind._plugins import warn
+from agentrewind._store.state import RunRow
 from agentrewind._store.store import Store
 from agentrewind._text import clip
 
@@ -109,4 +109,4 @@ class Mirror:
             self._warn(f"The mirror {self._url} has caught up.")
 
     def _warn(self, message: str) -> None:
-        emit("warning", self._name, message=message)
+        warn(self._name, message)

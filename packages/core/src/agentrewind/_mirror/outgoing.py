@@ -5,17 +5,14 @@ from dataclasses import dataclass, replace
 
 from agentrewind._errors import NotFound
 from agentrewind._mirror import heads, packs
-from agentrewind._mirror.heads import Key, Kind, Tips
+from agentrewind._mirror.heads import Description, Key, Kind, Tips
 from agentrewind._mirror.ledger import Ledger
-from agentrewind._store import records
+from agentrewind._store import tables
 from agentrewind._store.catalog import snapshot
 from agentrewind._store.objects import NODE, Objects, Ref
-from agentrewind._store.records import CheckpointRecord, Cursor, RunRow
+from agentrewind._store.records import CheckpointRecord
+from agentrewind._store.state import RunRow, RunState
 from agentrewind._store.store import Store
-
-_KINDS = ("checkpoint", "move", "effect", "image")
-# What tells one history from another. An amendment or a pull changes none of these.
-_IDENTITY = ("created", "before", "tool", "summary")
 
 
 class Vanished(Exception):
@@ -30,31 +27,34 @@ class Outgoing:
     roots: list[Ref]
     row: int
     """The last row of the catalog that this covers."""
-    continues: bool
-    """Whether the run has every checkpoint, rewind and effect that the mirror has."""
 
 
 def read(store: Store, run: str, ledger: Ledger) -> Outgoing:
     db, position = store.db, ledger.position
     with store.using(), snapshot(db):
-        if not (rows := records.runs(db, "id = ?", run)):
+        if not (rows := tables.runs(db, "id = ?", run)):
             raise NotFound("The run has been dropped from the store.")
-        written = records.written_after(db, run, position.row, _KINDS)
+        written = tables.written_after(db, run, position.row)
         changed = [(kind, key, body) for _, kind, key, body in written if not ledger.has_record(kind, key, body)]
-        cursor = _settled(store, rows[0])
-        roots = [ref for *_, body in changed for ref in records.refs(records.fields(body))]
+        state = _settled(store, rows[0])
+        roots = [ref for *_, body in changed for ref in tables.refs(tables.fields(body))]
         tips: Tips = {}
-        for kind in ("checkpoint", "move", "effect"):
-            if (last := records.last_number(db, run, kind)) is not None:
+        for kind in tables.NUMBERED:
+            if (last := tables.last_number(db, run, kind)) is not None:
                 tips[kind] = (last + 1, _fingerprint(store, run, kind, last))
         return Outgoing(
             changed,
-            _state(rows[0], cursor),
+            tables.pack(_describe(rows[0], state)),
             tips,
-            [*roots, *records.refs(vars(cursor))],
+            [*roots, *tables.refs(tables.plain(state))],
             written[-1][0] if written else position.row,
-            all(_fingerprint(store, run, kind, count - 1) == mark for kind, (count, mark) in position.tips.items()),
         )
+
+
+def reaches(store: Store, run: str, tips: Tips) -> bool:
+    """Whether the run has every checkpoint, rewind and effect that a mirror with these tips has."""
+    with store.using():
+        return all(_fingerprint(store, run, kind, count - 1) == mark for kind, (count, mark) in tips.items())
 
 
 def batches(store: Store, roots: list[Ref], ledger: Ledger) -> Iterator[dict[Ref, bytes]]:
@@ -92,25 +92,22 @@ def _missing(objects: Objects, roots: list[Ref], ledger: Ledger) -> Iterator[tup
             stack += [(ref, objects.frame(location)), *((child, None) for child in reversed(children))]
 
 
-def _settled(store: Store, run: RunRow) -> Cursor:
+def _settled(store: Store, run: RunRow) -> RunState:
     """A run in the middle of a rewind travels as it was just before."""
-    if not (intent := run.cursor.restoring):
-        return run.cursor
-    saved = CheckpointRecord(**records.load_fields(store.db, run.id, "checkpoint", intent["move"]["saved"]))
-    return replace(run.cursor, head=saved.id, files=saved.files, context=saved.context, foreign=[], restoring=None)
+    if not (intent := run.state.restoring):
+        return run.state
+    saved = tables.load_all(store.db, run.id, CheckpointRecord)[intent.rewind.saved]
+    return replace(run.state, head=saved.id, files=saved.files, context=saved.context, foreign=(), restoring=None)
 
 
-def _state(run: RunRow, cursor: Cursor) -> bytes:
-    settings = {key: run.settings.get(key) for key in ("config", "harness", "container")}
-    if inherited := run.settings.get("inherited_effects"):
-        settings["inherited_effects"] = inherited
-    if origins := run.settings.get("origins"):
-        settings["origins"] = origins[-heads.MOST_ORIGINS :]
-    return heads.pack(
-        {"name": run.name, "workspace": run.workspace, "created": run.created, **settings, "cursor": vars(cursor)}
-    )
+def _describe(run: RunRow, state: RunState) -> Description:
+    settings = run.settings
+    # What an adapter keeps under "local" is about this machine.
+    details = {key: value for key, value in settings.details.items() if key != "local"}
+    travelling = replace(settings, details=details, origins=settings.origins[-heads.MOST_ORIGINS :])
+    return Description.of(run.name, run.workspace, run.created, travelling, state)
 
 
 def _fingerprint(store: Store, run: str, kind: str, number: int) -> bytes:
-    fields = records.load_fields(store.db, run, kind, number)
-    return heads.digest(heads.pack([fields.get(name) for name in _IDENTITY])) if fields else b""
+    record = tables.load(store.db, run, tables.NUMBERED[kind], number)
+    return heads.fingerprint(record) if record else b""

@@ -1,9 +1,9 @@
 """Brings a run from a mirror into the store, believing nothing that the mirror says."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentrewind._config import RewindConfig, load_config
@@ -11,24 +11,25 @@ from agentrewind._errors import NotFound, RewindError
 from agentrewind._mirror import heads, packs, sound_records
 from agentrewind._mirror.bucket import Bucket, in_parallel
 from agentrewind._mirror.errors import Unsound
-from agentrewind._mirror.heads import Head, Key, Kind
+from agentrewind._mirror.heads import Chain, Head, WholeChain
 from agentrewind._mirror.ledger import open_ledger
 from agentrewind._mirror.packs import Pack, Slot
 from agentrewind._mirror.sound_objects import Limits, SoundObjects, too_large
-from agentrewind._mirror.sound_records import Records
-from agentrewind._store import ledgers, records
-from agentrewind._store.address import Address
+from agentrewind._mirror_address import Address
+from agentrewind._run.copies import settling
+from agentrewind._run.copies.portable import PortableRun
+from agentrewind._store import run_files, tables
 from agentrewind._store.objects import DATA, Ref
+from agentrewind._store.state import RunSettings
 from agentrewind._store.store import Store
 
-_MOST_RECORD_BYTES = 512 << 20
 _OBJECTS_PER_FILE = 4
 _FEWEST_OBJECTS = 1_000_000
 
 
 @dataclass
 class Pulled:
-    run: Records
+    run: PortableRun
     config: RewindConfig
     """What a resume would use."""
     warnings: list[str]
@@ -40,64 +41,72 @@ class Pulled:
     """The bytes of the objects that were downloaded."""
 
 
-def pull(store: Store, bucket: Bucket, limits: Limits, settle: Callable[[Records], list[str]]) -> Pulled:
-    """`settle` registers the run once it is known to be sound, and returns warnings."""
+def pull(store: Store, bucket: Bucket, limits: Limits, place: settling.Destination) -> Pulled:
     try:
-        number, digest, whole = _read_heads(bucket)
-        run = sound_records.decode(bucket.name, whole, {(kind, key): body for kind, key, body in whole.records})
-        settings = run.row.settings
-        stored_mirror = settings["config"].pop("mirror", None)
-        config = _own_config(settings["config"], limits)
-        settings |= {"config": config.model_dump(mode="json", exclude_defaults=True), "pulled": True}
+        chain, run, warnings = _choose(bucket)
+        stored = run.row.settings.config
+        config = _own_config({key: value for key, value in stored.items() if key != "mirror"}, limits)
+        settings = run.row.settings = _with_config(run.row.settings, config)
 
-        download = _Download(store, bucket, whole.packs, limits)
+        store.migrate()
+        download = _Download(store, bucket, chain.head.packs, limits)
         download.fetch()
         with store.using():
             # Until the run is registered its objects are garbage, so `gc` may have taken some meanwhile.
             download.fetch()
-            image = settings.get("container", {}).get("image")
+            image = settings.container.get("image") if settings.container else None
             objects = SoundObjects(store.objects, download.listed, download.sizes, limits, image)
             sound_records.check_objects(run, objects)
             has_shell = sound_records.has_shell(run, objects)
-            ledgers.remove(store.path, run.row.id.__eq__)
-            warnings = settle(run)
+            run_files.remove(store.path, run.row.id.__eq__)
+            warnings += settling.settle(store, run, place)
     except Unsound as error:
         raise RewindError(
             f"The copy of {bucket.name} in {bucket.address.url} is damaged or unsafe: {error}. Nothing was restored."
         ) from None
 
-    with open_ledger(store.path, run.row.id, bucket.address) as ledger:
-        ledger.note(offered=digest)
-        ledger.advance(number, digest, whole, download.listed)
-    if _names(stored_mirror, bucket.address):
+    with open_ledger(store.path, run.row.id, bucket.address, format=chain.format) as ledger:
+        ledger.note(offered=chain.digest)
+        ledger.advance(chain.length, chain.digest, chain.head, download.listed)
+    # Only now, so that restoring the files pushed nothing.
+    if _names(stored.get("mirror"), bucket.address):
         config = config.model_copy(update={"mirror": bucket.address.url})
         _save_config(store, run.row.id, config)
-    elif stored_mirror is not None:
+    elif stored.get("mirror") is not None:
         warnings.append("Its config named another mirror, which was dropped. To have one, give the run a config.")
     return Pulled(run, config, warnings, sorted(map(os.fsdecode, objects.set_id)), has_shell, download.size)
 
 
-def _read_heads(bucket: Bucket) -> tuple[int, bytes, Head]:
-    """The newest head's number and digest, and one head that stands for the whole chain."""
-    if not (numbers := heads.numbers(bucket, 0)):
+def _choose(bucket: Bucket) -> tuple[WholeChain, PortableRun, list[str]]:
+    """Today's chain, unless an older AgentRewind has carried the same run further in format 1. Also gives warnings."""
+    new = Chain(bucket).read()
+    try:
+        old = Chain(bucket, 1).read(new.head.inherited if new else b"")
+        run = old and sound_records.decode(bucket.name, old)
+    except Unsound as error:
+        if not new:
+            raise
+        return (
+            new,
+            sound_records.decode(bucket.name, new),
+            [f"Its format 1 copy is damaged ({error}), and was not used."],
+        )
+    if old and run and (not new or _is_ahead(run, old.head, new.head)):
+        return old, run, []
+    if not new:
         raise NotFound(f"There is no run called {bucket.name} in {bucket.address.url}. Check the name and the URL.")
-    for expected in (expected for expected, number in enumerate(numbers, 1) if number != expected):
-        raise Unsound(f"{heads.key(expected)} is missing")
-    bodies: dict[tuple[Kind, Key], bytes] = {}
-    found: dict[Pack, None] = {}
-    runs, held = set(), 0
-    for _, digest, head in heads.follow(bucket, numbers, b""):  # noqa: B007
-        runs.add(head.run)
-        found |= dict.fromkeys(head.packs)
-        for kind, key, body in head.records:
-            held += len(body) - len(bodies[kind, key]) if (kind, key) in bodies else len(body) + 200
-            bodies[kind, key] = body
-        if held + 200 * len(found) > _MOST_RECORD_BYTES:
-            raise Unsound("its records are too large")
-    if len(runs) > 1:
-        raise Unsound("its heads belong to several runs")
-    everything = [(kind, key, body) for (kind, key), body in bodies.items()]
-    return numbers[-1], digest, head.model_copy(update={"packs": list(found), "records": everything})
+    left_out = (
+        f"An older AgentRewind has also pushed a run called {bucket.name} there, with work that this copy lacks. "
+        "To get that too, pull it with the older version into another store."
+    )
+    return new, sound_records.decode(bucket.name, new), [left_out] if old else []
+
+
+def _is_ahead(run: PortableRun, head: Head, other: Head) -> bool:
+    """Whether the run that `head` describes has all of the other's history, and more."""
+    records: list[tables.Numbered] = [*run.checkpoints, *run.rewinds, *run.effects]
+    passed = {(each.KIND, (each.id + 1, heads.fingerprint(each))) for each in records}
+    return head.run == other.run and head.tips != other.tips and passed >= set(other.tips.items())
 
 
 def _own_config(values: dict[str, Any], limits: Limits) -> RewindConfig:
@@ -116,9 +125,12 @@ def _names(url: object, address: Address) -> bool:
 
 def _save_config(store: Store, run: str, config: RewindConfig) -> None:
     with store.using(), store.commit():
-        for row in records.runs(store.db, "id = ?", run):
-            values = config.model_dump(mode="json", exclude_defaults=True)
-            records.save_settings(store.db, run, row.settings | {"config": values})
+        for row in tables.runs(store.db, "id = ?", run):
+            tables.save_settings(store.db, run, _with_config(row.settings, config))
+
+
+def _with_config(settings: RunSettings, config: RewindConfig) -> RunSettings:
+    return replace(settings, config=config.model_dump(mode="json", exclude_defaults=True))
 
 
 class _Download:

@@ -7,7 +7,7 @@ from agentrewind._errors import DamagedStore, RewindError
 from agentrewind._mirror import heads, outgoing, packs
 from agentrewind._mirror.bucket import Bucket, in_parallel
 from agentrewind._mirror.errors import Conflict, Unsound
-from agentrewind._mirror.heads import Head
+from agentrewind._mirror.heads import Chain, Head, Tips
 from agentrewind._mirror.ledger import Ledger, open_ledger
 from agentrewind._mirror.outgoing import Outgoing, Vanished
 from agentrewind._store.store import Store
@@ -33,7 +33,9 @@ class Pusher:
         self.cancelled = threading.Event()
         self._run = run
         self._bucket = bucket
+        self._chain = Chain(bucket)
         self._compared = False
+        self._inherited: bytes | None = None
 
     def push(self, store: Store) -> Sent:
         sent, url = Sent(), self._bucket.address.url
@@ -61,36 +63,36 @@ class Pusher:
 
     def _catch_up(self, ledger: Ledger) -> None:
         """Learn of the heads that the ledger has not seen."""
-        bucket, known = self._bucket, ledger.position
-        found = heads.numbers(bucket, known.number)
+        bucket, chain, known = self._bucket, self._chain, ledger.position
+        found = chain.numbers(known.number)
         if known.number and not (known.number in found and self._is_known(ledger)):
             # The mirror was emptied, or the URL now leads somewhere else.
             ledger.clear()
             self.checkpoints = 0
-            found = heads.numbers(bucket, 0)
+            found = chain.numbers()
         new = [number for number in found if number > ledger.position.number]
-        for number, digest, head in heads.follow(bucket, new, ledger.position.digest):
+        for number, digest, head in chain.follow(new, ledger.position.digest):
             self._go_on()
-            if head.run != self._run:
-                raise Conflict(
-                    f"The mirror {bucket.address.url} holds another run called {bucket.name}. Use another URL."
-                )
+            self._require_same_run(head)
             indexes = in_parallel(lambda pack: packs.read_index(bucket, pack), head.packs)
             ledger.advance(number, digest, head, [slot.ref for index in indexes for slot in index])
         self._compared = True
 
     def _is_known(self, ledger: Ledger) -> bool:
         known = ledger.position
-        return self._compared or heads.digest(heads.download(self._bucket, known.number)) == known.digest
+        return self._compared or heads.digest(self._chain.download(known.number)) == known.digest
 
     def _send(self, store: Store, ledger: Ledger, sent: Sent) -> bool:
         """Returns False if another writer took the head's number."""
         bucket, known = self._bucket, ledger.position
         changes = outgoing.read(store, self._run, ledger)
-        if not changes.records and heads.digest(changes.state) == known.state and changes.tips == known.tips:
+        if self._inherited is None:
+            self._inherited = self._inherit(store, ledger, changes)
+        is_same = (heads.digest(changes.state), changes.tips) == (known.state, known.tips)
+        if not changes.records and is_same and self._inherited == known.inherited:
             ledger.note(row=changes.row)
             return True
-        self._require_continuation(changes, ledger)
+        self._require_continuation(store, changes, known.tips, known.is_ours)
         bucket.require_exclusive_creation()
         if lost := next((pack for pack in ledger.waiting() if not bucket.has(pack.key)), None):
             ledger.drop_waiting(lost)
@@ -105,6 +107,7 @@ class Pusher:
         self._go_on()
         head = Head(
             previous=known.digest,
+            inherited=self._inherited,
             run=self._run,
             tips=changes.tips,
             packs=ledger.waiting(),
@@ -113,7 +116,7 @@ class Pusher:
         )
         data = heads.encode(head)
         ledger.note(offered=heads.digest(data))
-        if not bucket.create(heads.key(known.number + 1), data):
+        if not bucket.create(self._chain.key(known.number + 1), data):
             return False
         ledger.advance(known.number + 1, heads.digest(data), head)
         ledger.note(row=changes.row)
@@ -121,10 +124,29 @@ class Pusher:
         sent.size += len(data)
         return True
 
-    def _require_continuation(self, changes: Outgoing, ledger: Ledger) -> None:
+    def _inherit(self, store: Store, ledger: Ledger, changes: Outgoing) -> bytes:
+        """Take over a format 1 chain's packs, if this copy has all its work. Returns the digest of its last head."""
+        bucket, chain = self._bucket, Chain(self._bucket, 1)
+        if not (old := chain.read(ledger.position.inherited)):
+            return ledger.position.inherited
+        self._require_same_run(old.head)
+        with open_ledger(store.path, self._run, bucket.address, self._go_on, chain.format) as old_ledger:
+            self._require_continuation(store, changes, old.head.tips, old_ledger.position.offered == old.digest)
+        indexes = in_parallel(lambda pack: packs.read_index(bucket, pack), old.head.packs)
+        for pack, index in zip(old.head.packs, indexes, strict=True):
+            self._go_on()
+            if not all(ledger.has_object(slot.ref) for slot in index):
+                ledger.add_waiting(pack, [slot.ref for slot in index])
+        return old.digest
+
+    def _require_same_run(self, head: Head) -> None:
+        if head.run != self._run:
+            url, name = self._bucket.address.url, self._bucket.name
+            raise Conflict(f"The mirror {url} holds another run called {name}. Use another URL.")
+
+    def _require_continuation(self, store: Store, changes: Outgoing, tips: Tips, is_ours: bool) -> None:
         """Only more history may replace what another copy has pushed."""
-        known = ledger.position
-        if not changes.continues or (not known.is_ours and changes.tips == known.tips):
+        if not outgoing.reaches(store, self._run, tips) or (not is_ours and changes.tips == tips):
             raise Conflict(
                 f"Another copy of {self._bucket.name} has pushed work to {self._bucket.address.url} that this one "
                 "lacks, and it stays as it is. Push this copy to another URL, or pull that one into another store."

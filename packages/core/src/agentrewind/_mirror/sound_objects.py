@@ -14,7 +14,7 @@ from agentrewind._environment.files.snapshot import WORKSPACE
 from agentrewind._environment.files.tree import DIRECTORY, FILE, SYMLINK, Entry
 from agentrewind._errors import RewindError
 from agentrewind._mirror.errors import Unsound
-from agentrewind._store import blobs
+from agentrewind._store import blobs, contexts
 from agentrewind._store.objects import DATA, NODE, Objects, Ref
 from agentrewind._text import clip, size
 
@@ -111,6 +111,10 @@ class SoundObjects:
         except (ValueError, RecursionError):
             raise Unsound("a context or a part's state is not JSON") from None
 
+    def context(self, ref: Ref) -> None:
+        if not contexts.is_labelled_truly(self._objects, ref, self.json(ref)):
+            raise Unsound("its conversation would be shown as other than it is")
+
     def _directory(self, ref: Ref, depth: int) -> _Tally:
         """Recurses only into directories. Their tries are walked in a loop, which keeps the stack short."""
         if depth > _DEEPEST_TREE:
@@ -191,7 +195,8 @@ class SoundObjects:
             if ref.startswith(DATA):
                 return _Blob(self._sizes[ref] if ref in self._sizes else len(self._objects.get(ref)), 1, 0)
             children, value = self._node(ref)
-            if value is not None or not children or depth >= _DEEPEST_BLOB:
+            is_blob = value is None or contexts.is_label(value, len(children))
+            if not is_blob or not children or depth >= _DEEPEST_BLOB:
                 raise Unsound("the content of a file is malformed")
             sizes, chunks, heights = zip(*(self._blob(child, depth + 1) for child in children), strict=True)
             blob = _Blob(sum(sizes), sum(chunks), max(heights) + 1)

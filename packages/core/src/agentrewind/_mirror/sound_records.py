@@ -1,94 +1,113 @@
-"""Turns what a mirror's heads say into records, provided that they are well typed and agree with each other."""
+"""Turns what a mirror's heads say into a run, provided that its records are well typed and agree with each other."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
-from agentrewind._mirror import shapes
+import msgpack
+
 from agentrewind._mirror.errors import Unsound
-from agentrewind._mirror.heads import Head, Key, Kind
+from agentrewind._mirror.heads import FORMAT, MOST_ORIGINS, Description, WholeChain
 from agentrewind._mirror.sound_objects import SoundObjects, is_path
+from agentrewind._run.copies.portable import PortableRun
+from agentrewind._store import tables
 from agentrewind._store.objects import Ref
-from agentrewind._store.records import CheckpointRecord, Cursor, EffectRecord, MoveRecord, RunRow, Span
+from agentrewind._store.records import CheckpointRecord, CheckResults, EffectRecord, RewindRecord
+from agentrewind._store.state import ContextDue, ModelRequest, RunRow, RunSettings, RunState
 from agentrewind._text import clip
 
-type Bodies = Mapping[tuple[Kind, Key], bytes]
+_DEEPEST = 64
+_LARGEST = 16 << 20
+_LATEST = 1e11
 
 
 @dataclass
-class Records:
-    row: RunRow
-    checkpoints: list[CheckpointRecord]
-    moves: list[MoveRecord]
-    effects: list[EffectRecord]
-    image_copies: dict[bytes, Ref]
+class _ImageCopy:
+    content: Ref
 
 
-def decode(name: str, last: Head, bodies: Bodies) -> Records:
-    run = Records(
-        _row(name, last),
-        _numbered(CheckpointRecord, last, bodies),
-        _numbered(MoveRecord, last, bodies),
-        _numbered(EffectRecord, last, bodies),
+class _Parts(TypedDict, total=False):
+    shell: dict[str, str | None]
+
+
+def decode(name: str, chain: WholeChain) -> PortableRun:
+    run = PortableRun(
+        _row(name, chain),
+        _numbered(CheckpointRecord, chain),
+        _numbered(RewindRecord, chain),
+        _numbered(EffectRecord, chain),
         {},
     )
-    for (kind, path), body in bodies.items():
-        if kind == "image":
-            copy = shapes.unpack(body, "a file from the image")
-            shapes.require(shapes.ImageCopy, copy, "a file from the image")
+    for kind, path, body in chain.head.records:
+        if kind == tables.IMAGE_COPY:
             if not (isinstance(path, bytes) and is_path(path)):
                 raise Unsound(f"a file from the image has the unsafe path {clip(repr(path), 80)}")
-            run.image_copies[path] = copy["content"]
+            run.image_copies[path] = _build(_ImageCopy, body, chain.format, "a file from the image").content
     _check_checkpoints(run)
-    _check_moves(run)
+    _check_rewinds(run)
     _check_effects(run)
-    _check_cursor(run)
+    _check_state(run)
     return run
 
 
-def check_objects(run: Records, objects: SoundObjects) -> None:
-    cursor = run.row.cursor
-    holders: list[CheckpointRecord | Cursor] = [*run.checkpoints, cursor]
+def check_objects(run: PortableRun, objects: SoundObjects) -> None:
+    state = run.row.state
+    holders: list[CheckpointRecord | RunState] = [*run.checkpoints, state]
     for each in holders:
         for ref in [*([] if each.files is None else [each.files]), *(ref for span in each.foreign for ref in span)]:
             objects.snapshot(ref)
         if each.context is not None:
             objects.document(each.context)
     # Parsing every context would cost the square of the run's length.
-    if cursor.context is not None:
-        objects.json(cursor.context)
+    if state.context is not None:
+        objects.context(state.context)
     for ref in {each.parts for each in run.checkpoints if each.parts is not None}:
-        shapes.require(shapes.Parts, objects.json(ref), "the state of the parts")
+        with _decoding("the state of the parts"):
+            tables.typed(_Parts, objects.json(ref))
     for ref in {effect.arguments for effect in run.effects}:
         objects.json(ref)
+    quoted = [*(each.summary.said for each in run.checkpoints), *(each.facts.said for each in run.rewinds)]
+    for ref in {
+        said.attachments for each in (*quoted, state.turn.said) for said in each if said.attachments is not None
+    }:
+        if not isinstance(objects.json(ref), list):
+            raise Unsound("a message's attachments are not a list")
     for ref in run.image_copies.values():
         objects.file(ref)
 
 
-def has_shell(run: Records, objects: SoundObjects) -> bool:
-    parts = {each.parts for each in run.checkpoints if each.parts}
-    present = run.row.cursor.notes.get("activity", {}).get("state")
-    return bool(present) or any(objects.json(ref).get("shell") for ref in parts)
+def has_shell(run: PortableRun, objects: SoundObjects) -> bool:
+    parts, present = {each.parts for each in run.checkpoints if each.parts}, run.row.state.shell
+    return bool(present and present.changes) or any(objects.json(ref).get("shell") for ref in parts)
 
 
-def _row(name: str, last: Head) -> RunRow:
-    state = shapes.unpack(last.state, "the run's state")
-    shapes.require(shapes.State, state, "the run's state")
-    if state["name"] != name:
-        raise Unsound(f"it holds a run called {clip(state['name'], 80)} in that one's place")
-    settings = {"config": state["config"], "harness": state["harness"], "protected": []}
-    settings |= {key: state[key] for key in ("inherited_effects", "origins") if key in state}
-    if not all(map(_is_absolute, state.get("origins", ()))):
+def _row(name: str, chain: WholeChain) -> RunRow:
+    with _decoding("the run's description"):
+        fields = _unpack(chain.head.state)
+        if chain.format == 1:
+            settings, state = tables.typed(RunSettings, fields, 1), tables.typed(RunState, fields, 1)
+            named = fields.get("name"), fields.get("workspace"), fields.get("created")
+            fields = tables.plain(Description.of(*named, settings, state))
+        run = tables.typed(Description, fields)
+        _require_json([run.config, run.details])
+        _require_known(fields, tables.plain(run))
+    if run.name != name:
+        raise Unsound(f"it holds a run called {clip(run.name, 80)} in that one's place")
+    _require_moment(run.created, "the run")
+    if len(run.origins) > MOST_ORIGINS or run.inherited_effects < 0:
+        raise Unsound("the run has an impossible number of earlier workspaces or inherited effects")
+    if not all(map(_is_absolute, run.origins)):
         raise Unsound("an earlier workspace of the run is not an absolute path")
-    if container := state["container"]:
-        settings["container"] = container
+    if container := run.container:
         if not (container.get("remote") or container.keys() >= {"id", "image", "protect", "mounts"}):
             raise Unsound("the run's container is not described in full")
-    elif not _is_absolute(state["workspace"]):
+        if "image" in container and not re.fullmatch(r"sha256:[0-9a-f]{64}", container["image"]):
+            raise Unsound("the run's image is not named by its digest")
+    elif not _is_absolute(run.workspace):
         raise Unsound("the run's workspace is not an absolute path")
-    shapes.require_json(settings, "the run's settings")
-    cursor = shapes.build(Cursor, state["cursor"], "the cursor")
-    return RunRow(last.run, name, state["workspace"], state["created"], state["created"], settings, cursor)
+    return RunRow(chain.head.run, name, run.workspace, run.created, run.created, run.pulled_settings(), run.state)
 
 
 def _is_absolute(text: str) -> bool:
@@ -98,66 +117,107 @@ def _is_absolute(text: str) -> bool:
         return False
 
 
-def _numbered[R: (CheckpointRecord, MoveRecord, EffectRecord)](kind: type[R], last: Head, bodies: Bodies) -> list[R]:
-    found = {key: body for (each, key), body in bodies.items() if each == kind.KIND}
-    count = next((count for each, (count, _) in last.tips.items() if each == kind.KIND), 0)
+def _numbered[R: (CheckpointRecord, RewindRecord, EffectRecord)](kind: type[R], chain: WholeChain) -> list[R]:
+    found = {key: body for each, key, body in chain.head.records if each == kind.KIND}
+    count, _ = chain.head.tips.get(kind.KIND, (0, b""))
     if len(found) != count or not all(number in found for number in range(count)):
         raise Unsound(f"its {kind.KIND} records are not numbered from 0 to {count - 1}")
-    built = []
-    for number in range(count):
-        what = f"{kind.KIND} {number}"
-        built.append(shapes.build(kind, shapes.unpack(found[number], what), what))
-        if built[-1].id != number:
-            raise Unsound(f"{what} has another number inside")
+    built = [_build(kind, found[number], chain.format, f"{kind.KIND} {number}") for number in range(count)]
+    for number in (number for number, record in enumerate(built) if record.id != number):
+        raise Unsound(f"{kind.KIND} {number} has another number inside")
     return built
 
 
-def _check_checkpoints(run: Records) -> None:
+def _build[R](kind: type[R], body: bytes, format: int, what: str) -> R:
+    with _decoding(what):
+        record = tables.typed(kind, fields := _unpack(body), format)
+        if format == FORMAT:
+            _require_known(fields, tables.plain(record))
+    return record
+
+
+@contextmanager
+def _decoding(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Unsound(f"{what} is malformed ({clip(str(error), 200)})") from None
+
+
+def _unpack(body: bytes) -> Any:
+    if len(body) > _LARGEST:
+        raise ValueError("it is too large")
+    return msgpack.unpackb(body, unicode_errors="surrogatepass")
+
+
+def _require_known(given: Any, kept: Any) -> None:
+    """Typing a value drops the fields that its type lacks, which a later version may have meant something by."""
+    if isinstance(given, dict):
+        for key, value in given.items():
+            if key not in kept:
+                raise ValueError(f"the field {key!r} is unknown")
+            _require_known(value, kept[key])
+    elif isinstance(given, list):
+        for pair in zip(given, kept, strict=True):
+            _require_known(*pair)
+
+
+def _require_json(value: Any, depth: int = 0) -> None:
+    if isinstance(value, dict | list):
+        if depth > _DEEPEST or (isinstance(value, dict) and not all(isinstance(key, str) for key in value)):
+            raise ValueError("it is nested too deeply, or has a key that is not text")
+        for item in value.values() if isinstance(value, dict) else value:
+            _require_json(item, depth + 1)
+    elif not isinstance(value, str | int | float | None):
+        raise ValueError("it holds a value that is not JSON")
+
+
+def _check_checkpoints(run: PortableRun) -> None:
     for each in run.checkpoints:
         what = f"checkpoint {each.id}"
-        _require_notes(shapes.CheckpointNotes, each.notes, what)
-        _require_spans(each.foreign, what)
+        _require_moment(each.created, what)
+        _require_checks(each.summary.checks, what)
         # An earlier parent also rules out a cycle.
         _require_among(each.id, [each.parent], f"the parent of {what}")
-        _require_among(len(run.checkpoints), [each.notes.get("after")], f"the step before {what}")
-        _require_among(len(run.moves), [each.notes.get("rewound")], f"the rewind before {what}")
+        _require_among(len(run.checkpoints), [each.summary.previous_step], f"the step before {what}")
+        _require_among(len(run.rewinds), [each.summary.rewind], f"the rewind before {what}")
 
 
-def _check_moves(run: Records) -> None:
-    for each in run.moves:
-        what = f"move {each.id}"
-        _require_notes(shapes.Facts, each.facts, what)
-        for listed in (value for value in each.facts.values() if isinstance(value, dict)):
-            shapes.require(shapes.Listed, listed, what)
-        _require_among(len(run.checkpoints), [each.saved, each.target], f"a checkpoint of {what}")
+def _check_rewinds(run: PortableRun) -> None:
+    for each in run.rewinds:
+        _require_moment(each.created, f"rewind {each.id}")
+        _require_among(len(run.checkpoints), [each.saved, each.target], f"a checkpoint of rewind {each.id}")
 
 
-def _check_effects(run: Records) -> None:
+def _check_effects(run: PortableRun) -> None:
     for each in run.effects:
         _require_among(len(run.checkpoints), [each.after], f"the checkpoint before effect {each.id}")
         _require_among(len(run.checkpoints) + 1, [each.before], f"the checkpoint after effect {each.id}")
 
 
-def _check_cursor(run: Records) -> None:
-    cursor = run.row.cursor
-    if cursor.restoring is not None:
+def _check_state(run: PortableRun) -> None:
+    state = run.row.state
+    if state.restoring is not None:
         raise Unsound("it holds a half-finished rewind, which a push never sends")
-    _require_notes(shapes.CursorNotes, cursor.notes, "the cursor")
-    _require_spans(cursor.foreign, "the cursor")
-    follow = cursor.notes.get("follow", {})
-    named = [cursor.head, cursor.notes.get("step"), follow.get("checkpoint"), follow.get("origin")]
-    _require_among(len(run.checkpoints), named, "a checkpoint that the cursor names")
-    _require_among(len(run.moves), [follow.get("move")], "the rewind that the cursor names")
+    _require_checks(state.turn.checks, "the run's state")
+    named = [state.head, state.turn.step]
+    match state.turn.pending:
+        case ModelRequest(target=target):
+            named.append(target)
+        case ContextDue(rewind, origin):
+            named.append(origin)
+            _require_among(len(run.rewinds), [rewind], "the rewind that the run's state names")
+    _require_among(len(run.checkpoints), named, "a checkpoint that the run's state names")
 
 
-def _require_notes(shape: Any, notes: dict[str, Any], what: str) -> None:
-    shapes.require_json(notes, what)
-    shapes.require(shape, notes, what)
+def _require_moment(time: float, what: str) -> None:
+    if not 0 <= time <= _LATEST:
+        raise Unsound(f"{what} was made at an impossible time")
 
 
-def _require_spans(spans: list[Span], what: str) -> None:
-    if any(len(span) != 2 for span in spans):
-        raise Unsound(f"{what} has a wrong `foreign`")
+def _require_checks(checks: CheckResults | None, what: str) -> None:
+    if checks and checks.total <= 0:
+        raise Unsound(f"{what} has the results of no checks")
 
 
 def _require_among(count: int, numbers: Iterable[int | None], what: str) -> None:

@@ -1,23 +1,24 @@
 """A run's record. Reading it needs no lock and never restores anything."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 from agentrewind._environment.files.keep import normalize_keep
 from agentrewind._errors import NotFound, RewindError
-from agentrewind._store import blobs, records
+from agentrewind._store import blobs, contexts, tables
 from agentrewind._store.catalog import snapshot
 from agentrewind._store.objects import Ref
-from agentrewind._store.records import CheckpointRecord, EffectRecord, MoveRecord, RunRow
+from agentrewind._store.records import CheckpointRecord, EffectRecord, MarkRecord, Record, RewindRecord
+from agentrewind._store.state import RunRow, RunState
 from agentrewind._store.store import Store
 from agentrewind._text import clip, shown
 
 
 def find_run(store: Store, name: str) -> RunRow:
-    if name.isprintable() and (found := records.runs(store.db, "name = ?", name)):
+    if name.isprintable() and (found := tables.runs(store.db, "name = ?", name)):
         return found[0]
-    names = [row.name for row in records.runs(store.db)]
+    names = [row.name for row in tables.runs(store.db)]
     close = [each for each in names if each.startswith(name)][-1:] or get_close_matches(name[:200], names, n=1)
     hint = f"Did you mean {close[0]}?" if close else "`agentrewind runs` lists them."
     raise NotFound(f"There is no run called {clip(name, 80)} in {shown(store.path)}. {hint}")
@@ -28,13 +29,29 @@ class History:
         self.store = store
         with store.using(), snapshot(store.db):
             self.run = find_run(store, name)
-            self.checkpoints = records.load_all(store.db, self.run.id, CheckpointRecord)
-            self.moves = records.load_all(store.db, self.run.id, MoveRecord)
-            self.effects = records.load_all(store.db, self.run.id, EffectRecord)
+            self.checkpoints = tables.load_all(store.db, self.run.id, CheckpointRecord)
+            self.rewinds = tables.load_all(store.db, self.run.id, RewindRecord)
+            self.effects = tables.load_all(store.db, self.run.id, EffectRecord)
 
     @property
     def head(self) -> int | None:
-        return self.run.cursor.head
+        return self.run.state.head
+
+    def add(self, state: RunState, written: Iterable[Record]) -> None:
+        """Take in what has just been committed."""
+        for record in written:
+            match record:
+                case CheckpointRecord():
+                    self.checkpoints[record.id : record.id + 1] = [record]
+                case RewindRecord():
+                    self.rewinds[record.id : record.id + 1] = [record]
+                case EffectRecord():
+                    self.effects[record.id : record.id + 1] = [record]
+        self.run.state = state
+
+    def mark(self, key: str) -> MarkRecord | None:
+        with self.store.using():
+            return tables.load_mark(self.store.db, self.run.id, key)
 
     def checkpoint(self, number: int) -> CheckpointRecord:
         if isinstance(number, int) and not isinstance(number, bool) and 0 <= number < len(self.checkpoints):
@@ -63,10 +80,10 @@ class History:
                 members.add(checkpoint.id)
         return members
 
-    def rewinds(self) -> list[MoveRecord]:
-        """Those of the head's conversation."""
-        members = self.conversation() if self.moves else set()
-        return [move for move in self.moves if move.target in members and move.kind != "align"]
+    def conversation_rewinds(self) -> list[RewindRecord]:
+        """Those that took the head's conversation back, and not just its environment."""
+        members = self.conversation() if self.rewinds else set()
+        return [each for each in self.rewinds if each.target in members and each.kind != "align"]
 
     def effects_unknown_at(self, target: int) -> list[EffectRecord]:
         """Effects of this conversation that the context at `target` has not seen."""
@@ -78,9 +95,14 @@ class History:
         between = {len(self.checkpoints), *(checkpoint.id for checkpoint in self.abandoned_by(target))}
         return [effect for effect in self.effects if effect.before in between and not effect.undone]
 
-    def keep(self, items: Sequence[str]) -> list[str]:
-        return normalize_keep(self.run.workspace, self.run.settings.get("container"), items)
+    def keep(self, items: Sequence[str]) -> tuple[str, ...]:
+        return tuple(normalize_keep(self.run.workspace, self.run.settings.container, items))
+
+    def context(self, ref: Ref | None) -> Any:
+        with self.store.using():
+            return contexts.read(self.store.objects, ref) if ref else None
 
     def read(self, ref: Ref | None) -> Any:
+        """Any other JSON value, such as a checkpoint's parts."""
         with self.store.using():
             return blobs.read_json(self.store.objects, ref) if ref else None

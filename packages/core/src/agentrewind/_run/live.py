@@ -2,37 +2,27 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agentrewind._environment.processes.activity import NOTE, Activity
+from agentrewind._environment.environment import Environment
 from agentrewind._errors import DamagedStore, RewindError
-from agentrewind._plugins import emit
-from agentrewind._run import opening
-from agentrewind._run.environment import Environment
+from agentrewind._plugins import emit, warn
+from agentrewind._run import mirroring, opening
 from agentrewind._run.history import History
-from agentrewind._sandbox.workspace import PathName, Workspace, reach
-from agentrewind._store import blobs, records
+from agentrewind._run.opening import Opener
+from agentrewind._sandbox.workspace import Workspace, reach
+from agentrewind._store import contexts, tables
 from agentrewind._store.objects import Ref
-from agentrewind._store.records import (
-    CheckpointKind,
-    CheckpointRecord,
-    Cursor,
-    EffectRecord,
-    MarkRecord,
-    MoveRecord,
-    Record,
-)
+from agentrewind._store.records import CheckpointKind, CheckpointRecord, MarkRecord, Record, StepSummary
+from agentrewind._store.state import Author, RunState, TurnState
 from agentrewind._store.store import Store, StorePath, locate
 from agentrewind._text import some
 
-if TYPE_CHECKING:
-    from agentrewind._config import ConfigSource
-    from agentrewind._mirror.mirror import Mirror
-
 _PATHS_LISTED = 20
+_NO_SUMMARY, _NOBODY = StepSummary(), Opener()
 
 
 class LiveRun:
@@ -43,15 +33,20 @@ class LiveRun:
         name: str,
         workspace: Workspace,
         store: StorePath,
-        config: "ConfigSource | None",
-        harness: str | None = None,
-        protected: Iterable[PathName] = (),
-        moving: bool = False,
+        opener: Opener = _NOBODY,
         withheld: Collection[str] = (),
         variables: Mapping[str, str] | None = None,
     ) -> None:
         opening.require_name(name)
         self.name = name
+        self.withheld = frozenset(withheld)
+        self.closed = False
+        self.agent_is_active = False
+        self._is_stale = False
+        self._has_taken_over = False
+        self._mended: object = None
+        """The store's doubts when the workspace was last read in full."""
+        self._reported: set[str] = set()
         store_path = locate(store)
         with ExitStack() as stack:
             self.sandbox = stack.enter_context(closing(reach(workspace)))
@@ -59,29 +54,20 @@ class LiveRun:
             self.workspace = self.sandbox.name
             for path in self.sandbox.host_paths:
                 opening.require_safe(path, store_path)
-            config = self._with_safe_mirror(config)
+            given = opening.given_config(opener, name, self.sandbox)
             self._workspace_lock = opening.lock_workspace(self.sandbox, name, store_path)
             stack.callback(self._workspace_lock.release)
             self.store = Store(store_path)
             stack.callback(self.store.close)
-            self.config = opening.enrol(self.store, name, self.sandbox, config, harness, protected, moving)
+            self.config = opening.enrol(self.store, name, self.sandbox, opener, given)
             self.history = History(self.store, name)
-            if self.history.run.settings.get("pulled"):
-                self._judge_pulled(is_vouched_for=bool(harness) or config is not None)
-            self.activity = Activity(
-                self.sandbox, self.history.run.id, self.config.services, self.cursor.notes, withheld
-            )
-            stack.callback(self.activity.close)
-            self.environment = Environment(self.history, self.sandbox, self.config, self.activity)
-            stack.callback(self.environment.files.reset)
-            self._mirror = self._start_mirror()
+            self._stored = self.state
+            self.environment = Environment(self.store, self.history.run, self.sandbox, self.config, withheld)
+            stack.callback(self.environment.close)
+            self.activity = self.environment.activity
+            url = self.config.mirror
+            self._mirror = mirroring.plugin().start(self.store.path, self.history.run, url) if url else None
             self._resources = stack.pop_all()
-        self.closed = False
-        self._stale = False
-        self._has_looked = False
-        self._mended: object = None
-        """The store's doubts when the workspace was last read in full."""
-        self._reported: set[str] = set()
 
     def close(self) -> None:
         self.closed = True
@@ -99,32 +85,37 @@ class LiveRun:
 
     def interrupted(self) -> None:
         """For a caller that stays open after Ctrl-C, which can land between a `with` and its clean-up."""
-        self._stale = True
+        self._is_stale = True
         self.store.let_go()
 
     @property
-    def cursor(self) -> Cursor:
-        return self.history.run.cursor
+    def state(self) -> RunState:
+        return self.history.run.state
+
+    @property
+    def turn(self) -> TurnState:
+        return self.state.turn
+
+    def refreshed(self) -> RunState:
+        """The state, read again if a failure may have left it behind the store's."""
+        with self.working() if self._is_stale or self.closed else nullcontext():
+            return self.state
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """After any failure inside, what is in memory may be ahead of the store or behind it."""
+        """Use the store inside this. After a failure, what is in memory is read again, as it may be behind."""
         if self.closed:
             raise RewindError(f"The run {self.name} is closed. Open it again.")
         try:
             with self.store.using():
-                if self._stale:
-                    acting, self.history = self.cursor.acting, History(self.store, self.name)
-                    self.cursor.acting |= acting
-                    self.environment.files.reset()
-                    self._mended = None
-                    self._stale = False
+                if self._is_stale:
+                    self._reload()
                 yield
         except GeneratorExit:
             # Stranded by Ctrl-C before or after the work, and collected at some later time.
             raise
         except BaseException:
-            self._stale = True
+            self._is_stale = True
             raise
 
     def despite_damage[T](self, work: Callable[[], T]) -> T:
@@ -137,34 +128,37 @@ class LiveRun:
                 with self.working():
                     return work()
 
-    def commit(self, cursor: Cursor, *written: Record, durable: bool = False) -> None:
+    def commit(self, state: RunState, *written: Record, durable: bool = False) -> None:
+        """Write the state, some records and all new objects at once. Call it inside the `working` that made them."""
         run = self.history.run
         if self.activity.in_use:
-            cursor = self.noted(cursor, {NOTE: self.activity.shell.note})
-        with self.working(), self.store.commit(durable=durable):
+            state = replace(state, shell=self.activity.shell.state)
+        with self.store.commit(durable=durable):
             for record in written:
-                records.save(self.store.db, run.id, record)
-            records.save_cursor(self.store.db, run.id, cursor)
+                tables.save(self.store.db, run.id, record)
+            tables.save_state(self.store.db, run.id, state)
             self.environment.files.save_stats()
-            if cursor.files and cursor.files is not run.cursor.files and not self._has_looked:
-                self._take_over(cursor.files)
-            run.cursor = cursor
-            for record in written:
-                self._remember(record)
+            if state.files and state.files is not run.state.files and not self._has_taken_over:
+                self._take_over(state.files)
+        self.history.add(state, written)
+        self._stored = state
         if self._mirror and not all(isinstance(record, MarkRecord) for record in written):
             self._mirror.notify()
 
-    def note(self, **notes: Any) -> None:
-        with self.working():
-            self.commit(self.noted(self.cursor, notes))
+    def update(self, change: Callable[[RunState], RunState] = lambda state: state) -> None:
+        """For a change that names no new object. It holds in this process even if the store cannot be written."""
+        try:
+            with self.working():
+                self.commit(change(self.state))
+        except RewindError:
+            self.history.run.state = change(self.state)
+            raise
 
-    @staticmethod
-    def noted(cursor: Cursor, notes: dict[str, Any]) -> Cursor:
-        """None removes a note."""
-        return replace(cursor, notes={k: v for k, v in (cursor.notes | notes).items() if v is not None})
+    def update_turn(self, change: Callable[[TurnState], TurnState]) -> None:
+        self.update(lambda state: state.with_turn(change(state.turn)))
 
-    def look(self, *, full: bool = False, covering: Ref | None = None) -> tuple[Cursor, Ref]:
-        """Capture the files. What changed while none of the run's tools or processes ran is someone else's."""
+    def observe(self, *, full: bool = False, covering: Ref | None = None) -> tuple[RunState, Ref]:
+        """Capture the files. Gives them, and the state to commit, in which their changes have an author."""
         objects = self.store.objects
         if objects.doubts and objects.doubts != self._mended:
             # A file that has not changed may have lost its copy.
@@ -172,33 +166,45 @@ class LiveRun:
             with objects.mending():
                 self.environment.capture_files(full=True)
             self._mended = objects.doubts
-        cursor, files = self.cursor, self.environment.capture_files(full=full, covering=covering)
-        foreign = cursor.foreign
-        if cursor.files and cursor.files != files and not (cursor.acting or cursor.notes.get("busy")):
-            foreign = [*foreign, [cursor.files, files]]
-        cursor = self.noted(cursor, {"busy": bool(self.activity.alive) or None})
-        return replace(cursor, files=files, foreign=foreign), files
+        files = self.environment.capture_files(full=full, covering=covering)
+        state = self.state.seen(files, self.author)
+        if files != self.state.files and not self.history.run.settings.harness:
+            # Nothing but a checkpoint tells us a program's context, and the last one was for other files.
+            state = replace(state, context=None)
+        return state, files
 
-    def set_acting(self, acting: bool, **notes: Any) -> None:
-        """Call just before the run's tools start, and when they have stopped."""
+    @property
+    def author(self) -> Author:
+        """Whose a change that is made now would be."""
+        return "agent" if self.agent_is_active else "processes" if self.activity.alive else "others"
+
+    def set_agent_active(
+        self, is_active: bool, change: Callable[[TurnState], TurnState] = lambda turn: turn, *, observe: bool = True
+    ) -> None:
+        """From now on changes are the agent's, or no longer. Those made so far are saved under their own author."""
+        self.agent_is_active = is_active
         try:
             with self.working():
-                self.commit(self.noted(replace(self.look()[0], acting=acting), notes))
-        finally:
+                state = self.observe()[0] if observe and self.state.files else replace(self.state, author=self.author)
+                self.commit(state.with_turn(change(state.turn)))
+        except RewindError:
             # In doubt a change is the agent's: reverting it can be undone, but keeping it spoils the rewind.
-            self.cursor.acting |= acting
+            author = "agent" if is_active else self.state.author
+            self.history.run.state = replace(self.state, author=author, turn=change(self.turn))
+            raise
 
     def put_context(self, context: Any) -> Ref | None:
-        return None if context is None else blobs.put_json(self.store.objects, context)
+        return None if context is None else contexts.put(self.store.objects, context)
 
-    def draft(
-        self, cursor: Cursor, files: Ref, kind: CheckpointKind, label: str | None, notes: dict[str, Any]
-    ) -> tuple[Cursor, CheckpointRecord]:
-        """A checkpoint of what `cursor` has seen, and the cursor that follows it."""
-        part = self.environment.files
-        before = files if cursor.head is None else self.history.checkpoints[cursor.head].files
+    def new_checkpoint(
+        self, state: RunState, kind: CheckpointKind, label: str | None = None, summary: StepSummary = _NO_SUMMARY
+    ) -> tuple[RunState, CheckpointRecord]:
+        """A checkpoint of what `state` has seen, and the state that follows it. Neither is committed."""
+        assert state.files
+        files = self.environment.files
+        before = state.files if state.head is None else self.history.checkpoints[state.head].files
         try:
-            changed, versions = part.changed(before, files)
+            changed, versions = files.changed(before, state.files)
         except DamagedStore:
             if not self._mended:
                 raise
@@ -206,99 +212,51 @@ class LiveRun:
             changed, versions = [], {}
         record = CheckpointRecord(
             id=len(self.history.checkpoints),
-            parent=cursor.head,
+            parent=state.head,
             created=time.time(),
             kind=kind,
             label=label,
-            files=files,
+            files=state.files,
             parts=self.environment.capture_parts(),
-            context=cursor.context,
-            foreign=cursor.foreign if cursor.head is not None else [],
-            changed=changed[:_PATHS_LISTED],
+            context=state.context,
+            foreign=state.foreign if state.head is not None else (),
+            changed=tuple(changed[:_PATHS_LISTED]),
             changed_count=len(changed),
             versions={name: versions[name] for name in changed[:_PATHS_LISTED] if name in versions},
-            uncaptured=part.uncaptured()[:_PATHS_LISTED],
-            notes=notes,
+            uncaptured=tuple(files.uncaptured()[:_PATHS_LISTED]),
+            summary=summary,
         )
-        return replace(cursor, head=record.id, foreign=[]), record
+        return replace(state, head=record.id, foreign=()), record
 
-    def checkpoint(
-        self,
-        kind: CheckpointKind,
-        context: Any,
-        *,
-        label: str | None = None,
-        notes: dict[str, Any] | None = None,
-        run_notes: dict[str, Any] | None = None,
-        first: bool = False,
-    ) -> CheckpointRecord:
-        """`first` starts a new conversation. A harness's context is inherited if none is given."""
+    def checkpoint(self, describe: Callable[[RunState], tuple[RunState, CheckpointRecord]]) -> CheckpointRecord:
+        """Save the present. `describe` is given the observed state, and ends in `new_checkpoint`."""
 
         def save() -> CheckpointRecord:
-            inherits = context is None and self.history.run.settings["harness"]
-            saved = self.cursor.context if inherits else self.put_context(context)
-            cursor, files = self.look()
-            cursor = replace(cursor, context=saved, acting=False, head=None if first else cursor.head)
-            cursor, record = self.draft(cursor, files, kind, label, notes or {})
-            self.commit(self.noted(cursor, run_notes or {}), record)
+            state, record = describe(self.observe()[0])
+            self.commit(state, record)
             return record
 
         record = self.despite_damage(save)
         if new := [each for each in record.uncaptured if each not in self._reported]:
             self._reported.update(new)
-            emit("warning", self.name, message=f"Not saved, and left alone by a rewind: {some(new, 5)}.")
-        emit("checkpoint", self.name, checkpoint=record.id, changed=record.changed)
+            warn(self.name, f"Not saved, and left alone by a rewind: {some(new, 5)}.")
+        emit("checkpoint", self.name, checkpoint=record.id, changed=list(record.changed))
         return record
 
-    def mark(self, key: str, **notes: Any) -> None:
-        with self.working():
-            cursor, files = self.look()
-            mark = MarkRecord(key, cursor.head, files, self.environment.capture_parts(), cursor.foreign)
-            self.commit(self.noted(replace(cursor, acting=False), notes), mark)
-
-    def _with_safe_mirror(self, config: "ConfigSource | None") -> "ConfigSource | None":
-        """Judged before the config is saved, as one that is refused must not stay with the run."""
-        from agentrewind._config import RewindConfig, load_config
-
-        if not isinstance(config, RewindConfig | Mapping | str | os.PathLike):
-            return config
-        loaded = load_config(config)
-        if loaded.mirror:
-            from agentrewind._mirror import bucket
-
-            bucket.require_outside(bucket.parse(loaded.mirror), self.name, self.sandbox.host_paths)
-        return loaded
-
-    def _judge_pulled(self, *, is_vouched_for: bool) -> None:
-        """The services of a pulled run are a stranger's commands, until someone resumes it or gives it a config."""
-        run = self.history.run
-        if not is_vouched_for:
-            self.config = self.config.model_copy(update={"services": []})
-            return
-        del run.settings["pulled"]
-        with self.store.using(), self.store.commit():
-            records.save_settings(self.store.db, run.id, run.settings)
-
-    def _start_mirror(self) -> "Mirror | None":
-        if not self.config.mirror:
-            return None
-        from agentrewind._mirror.mirror import Mirror
-
-        return Mirror(self.store.path, self.history.run, self.config.mirror)
+    def _reload(self) -> None:
+        history = History(self.store, self.name)
+        stored = history.run.state
+        if tables.pack(stored) == tables.pack(self._stored):
+            # No commit has got through unnoticed, so what `update` could not write is still the latest.
+            history.run.state = self.state
+        self.history, self._stored = history, stored
+        self.environment.files.reset()
+        self._mended, self._is_stale = None, False
 
     def _take_over(self, files: Ref) -> None:
-        """A run that died here in mid-step is acting no longer, so it must not claim what this one does."""
-        db, run = self.store.db, self.history.run
-        for other in records.runs(db, "workspace = ? AND id != ?", os.fsencode(self.workspace), run.id):
-            if other.cursor.acting:
-                records.save_cursor(db, other.id, replace(other.cursor, files=files, acting=False))
-        self._has_looked = True
-
-    def _remember(self, record: Record) -> None:
-        match record:
-            case CheckpointRecord():
-                self.history.checkpoints[record.id : record.id + 1] = [record]
-            case MoveRecord():
-                self.history.moves[record.id : record.id + 1] = [record]
-            case EffectRecord():
-                self.history.effects[record.id : record.id + 1] = [record]
+        """A run that died here in mid-turn must not claim what this one does."""
+        db = self.store.db
+        for other in tables.runs(db, "workspace = ? AND id != ?", os.fsencode(self.workspace), self.history.run.id):
+            if other.state.author == "agent":
+                tables.save_state(db, other.id, other.state.seen(files, "others"))
+        self._has_taken_over = True

@@ -1,10 +1,11 @@
 """The one message that follows a restored context: the lessons, and what the runtime saw."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
-from agentrewind._store.records import EffectRecord, MoveRecord
+from agentrewind._store.records import BY_THE_AGENT, EffectRecord, Facts, RewindRecord, Said
 from agentrewind._text import shown, some
 
 LESSON_LIMIT = 2_000
@@ -18,16 +19,11 @@ _LISTED = 10
 type Holds = Callable[[str], bool]
 """Whether the context that the memory joins already has this text from an earlier memory."""
 
-_FACTS = {
-    "reverted": "Files put back",
-    "parts": "Also restored",
-    "stopped": "Processes started after that checkpoint, now stopped",
-    "gone": "Running at that checkpoint, but gone now and not started again",
-    "kept": "Kept as they were before the rewind, on request",
-    "unmatched": "Asked to be kept, but matching nothing",
-    "foreign": "Changed by someone else since that checkpoint, and kept",
-    "left": "Could not be saved, so left as they are",
-}
+
+class Memory(NamedTuple):
+    text: str
+    attachments: Sequence[Any]
+    """The pictures and files of the messages that it carries, in the harness's own form."""
 
 
 def require_lesson(lesson: str | None) -> None:
@@ -40,84 +36,107 @@ def require_lesson(lesson: str | None) -> None:
         )
 
 
-def render(history: History, move: MoveRecord, holds: Holds) -> str:
-    who = "The rewind" if move.kind == "model" else "A rewind made from outside this conversation"
+def render(history: History, rewind: RewindRecord, holds: Holds) -> Memory:
+    who = "The rewind" if rewind.kind in BY_THE_AGENT else "A rewind made from outside this conversation"
     sections = [
-        f"[AgentRewind] {who} is complete: {_back_at(move)} "
+        f"[AgentRewind] {who} is complete: {_back_at(rewind)} "
         "Do not ask for it again. Continue the task from here, using what follows.",
         *_new_place(history, holds),
         *_lessons(history, holds),
-        "\n".join(facts(move.facts)),
-        "\n".join(effects(history.effects_unknown_at(move.target))),
-        *_messages(move.facts.get("said", ())),
+        "\n".join(facts(rewind.facts)),
+        "\n".join(effects(history.effects_unknown_at(rewind.target))),
+        *_messages(rewind.facts.said),
     ]
-    return "\n\n".join(filter(None, sections))
+    return Memory("\n\n".join(filter(None, sections)), _attachments(history, [rewind]))
 
 
-def reminder(history: History, holds: Holds) -> str | None:
+def reminder(history: History, holds: Holds) -> Memory | None:
     """What a context lacks, as it does when a harness has summarized it or the run has been pulled."""
-    lessons = _lessons(history, holds)
+    lessons, lost = _lessons(history, holds), _lost_memories(history, holds)
     sections = [*_new_place(history, holds), *["Lessons from earlier attempts still apply."] * bool(lessons), *lessons]
-    sections += _carried(history, holds)
-    return "[AgentRewind] " + "\n\n".join(sections) if sections else None
+    for rewind in lost:
+        told = [each for each in history.effects_unknown_at(rewind.target) if each.before <= rewind.saved]
+        if carried := [*effects([each for each in told if not each.undone]), *_messages(rewind.facts.said)]:
+            sections += [_carried_to(rewind), *carried]
+    return Memory("[AgentRewind] " + "\n\n".join(sections), _attachments(history, lost)) if sections else None
 
 
-def facts(recorded: dict[str, object]) -> Iterator[str]:
-    if check := recorded.get("check"):
-        yield f"The last check that failed: {check}"
-    for key, title in _FACTS.items():
-        if isinstance(listed := recorded.get(key), dict):
-            yield f"{title}: {some(listed['first'], _LISTED, listed['count'])}"
-    if isinstance(notes := recorded.get("notes"), dict):
-        yield from notes["first"][:_LISTED]
+def facts(recorded: Facts) -> Iterator[str]:
+    if recorded.failed_check:
+        yield f"The last check that failed: {recorded.failed_check}"
+    for title, listed in (
+        ("Files put back", recorded.reverted),
+        ("Also restored", recorded.parts),
+        ("Processes started after that checkpoint, now stopped", recorded.stopped),
+        ("Running at that checkpoint, but gone now and not started again", recorded.gone),
+        ("Kept as they were before the rewind, on request", recorded.kept),
+        ("Asked to be kept, but matching nothing", recorded.unmatched),
+        ("Changed by someone else since that checkpoint, and kept", recorded.foreign),
+        ("Could not be saved, so left as they are", recorded.left),
+    ):
+        if listed:
+            yield f"{title}: {some(listed.first, _LISTED, listed.count)}"
+    yield from recorded.remarks[:_LISTED]
 
 
 def _new_place(history: History, holds: Holds) -> list[str]:
     """The conversation still has the old paths."""
     here = f"The workspace is now {shown(history.run.workspace)}."
-    earlier = " and then ".join(map(shown, history.run.settings.get("origins", ())))
+    earlier = " and then ".join(map(shown, history.run.settings.origins))
     return [f"{here} It was {earlier}, which you must leave alone."] if earlier and not holds(here) else []
 
 
 def _lessons(history: History, holds: Holds) -> list[str]:
-    moves = [move for move in history.rewinds() if move.lesson]
+    taught = [rewind for rewind in history.conversation_rewinds() if rewind.lesson]
     entries = [
-        (f"Lesson {number}, from going back to checkpoint {move.target}:", move.lesson or "")
-        for number, move in enumerate(moves, 1)
+        (f"Lesson {number}, from going back to {_named(rewind)}:", rewind.lesson or "")
+        for number, rewind in enumerate(taught, 1)
     ]
     missing = [(title, text) for title, text in entries[-_LESSONS_SHOWN:] if not holds(title)]
     texts = _fit([text for _, text in missing], _LESSON_BUDGET)
     return [f"{title} {text}" for (title, _), text in zip(missing, texts, strict=True)]
 
 
-def _back_at(move: MoveRecord) -> str:
-    return f"the conversation and the files are back at checkpoint {move.target}."
+def _named(rewind: RewindRecord) -> str:
+    """A context is searched for these words of ours, and not for the lesson, which a harness may have redacted."""
+    return f"checkpoint {rewind.target}" + f" (rewind {rewind.tag})" * bool(rewind.tag)
 
 
-def _carried(history: History, holds: Holds) -> Iterator[str]:
-    """The outside effects and the user's messages of each memory that the context has lost.
-
-    A memory is known by our own words, as a harness may have redacted the user's.
-    """
-    for record in history.lineage(history.head) if history.moves else ():
-        if "rewound" not in record.notes:
-            continue
-        move = history.moves[record.notes["rewound"]]
-        title = f"This was carried along when you went back to checkpoint {move.target}."
-        if not (holds(_back_at(move)) or holds(title)):
-            told = [each for each in history.effects_unknown_at(move.target) if each.before <= move.saved]
-            carried = [*effects([each for each in told if not each.undone]), *_messages(move.facts.get("said", ()))]
-            yield from [title, *carried] if carried else ()
+def _back_at(rewind: RewindRecord) -> str:
+    return f"the conversation and the files are back at {_named(rewind)}."
 
 
-def _messages(said: Sequence[str]) -> list[str]:
+def _carried_to(rewind: RewindRecord) -> str:
+    return f"This was carried along when you went back to {_named(rewind)}."
+
+
+def _lost_memories(history: History, holds: Holds) -> list[RewindRecord]:
+    """The rewinds that led to the head, and that the context no longer tells of."""
+    line = history.lineage(history.head) if history.rewinds else ()
+    rewinds = [history.rewinds[each.summary.rewind] for each in line if each.summary.rewind is not None]
+    return [each for each in rewinds if not (holds(_back_at(each)) or holds(_carried_to(each)))]
+
+
+def _messages(said: Sequence[Said]) -> list[str]:
     if not said:
         return []
     title = "The user wrote this after that checkpoint, and it still applies"
     if len(said) > _MESSAGES_SHOWN:
         title += f" (the last {_MESSAGES_SHOWN} of {len(said)} messages)"
-    texts = _fit(said[-_MESSAGES_SHOWN:], _MESSAGE_BUDGET)
-    return [f"{title}:", *(f"<user>\n{text}\n</user>" for text in texts)]
+    last = said[-_MESSAGES_SHOWN:]
+    return [f"{title}:", *map(_quoted, last, _fit([each.text for each in last], _MESSAGE_BUDGET))]
+
+
+def _quoted(said: Said, text: str) -> str:
+    if said.call:
+        # A tool may have added anything to the answer, so it must not pass for the user's own words.
+        return f"They answered or rejected the call {said.call}. Its result was:\n<result>\n{text}\n</result>"
+    return f"<user>\n{text}\n</user>" + "\nWhat was attached to it is attached below." * bool(said.attachments)
+
+
+def _attachments(history: History, rewinds: Sequence[RewindRecord]) -> list[Any]:
+    refs = (said.attachments for rewind in rewinds for said in rewind.facts.said[-_MESSAGES_SHOWN:])
+    return [attachment for ref in refs for attachment in history.read(ref) or ()]
 
 
 def effects(records: list[EffectRecord]) -> Iterator[str]:

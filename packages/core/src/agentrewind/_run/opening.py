@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agentrewind._errors import RewindError
+from agentrewind._json import require_json
+from agentrewind._run import mirroring
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.lock import Busy, WorkspaceLock
 from agentrewind._sandbox.sandbox import Sandbox, SandboxGone
 from agentrewind._sandbox.workspace import PathName, Workspace, real_path
-from agentrewind._store import records
-from agentrewind._store.records import RunRow
+from agentrewind._store import tables
+from agentrewind._store.state import RunRow
 from agentrewind._store.store import Store
 from agentrewind._text import clip, shown
 
@@ -21,6 +24,19 @@ if TYPE_CHECKING:
 UNSETTLED = "(unfinished copy)"
 """The workspace of a run until its fork or pull is complete."""
 _NAME_LIMIT = 200
+
+
+@dataclass(frozen=True)
+class Opener:
+    """Who opens a run, and what they tell it."""
+
+    config: "ConfigSource | None" = None
+    """None leaves the run the config that it has."""
+    harness: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    protected: Iterable[PathName] = ()
+    rebinds: bool = False
+    """Whether the run is on its way to this workspace, in a fork, a pull or a move."""
 
 
 class WorkspaceBusy(RewindError):
@@ -35,10 +51,10 @@ def require_name(name: str) -> None:
 def workspace_of(run: RunRow) -> Workspace:
     if run.workspace == UNSETTLED:
         raise RewindError(f"The fork or pull that made {run.name} did not finish. Repeat it, into an empty directory.")
-    if not (saved := run.settings.get("container")):
+    if not (saved := run.settings.container):
         return run.workspace
     if saved.get("remote"):
-        raise SandboxGone(f"The run {run.name} is in a sandbox that only {run.settings['harness']} can reach.")
+        raise SandboxGone(f"The run {run.name} is in a sandbox that only {run.settings.harness} can reach.")
     return Container(saved["id"], saved["paths"], workdir=saved["workdir"], protect=saved["protect"])
 
 
@@ -68,48 +84,58 @@ def lock_workspace(sandbox: Sandbox, name: str, store: Path) -> WorkspaceLock:
         raise RewindError(f"Cannot lock the workspace {shown(sandbox.name)}: {error}.") from error
 
 
-def enrol(
-    store: Store,
-    name: str,
-    sandbox: Sandbox,
-    config: "ConfigSource | None",
-    harness: str | None,
-    protected: Iterable[PathName],
-    moving: bool,
-) -> "RewindConfig":
-    """Create the run or check that it is this one, and save the settings that later openers rely on."""
+def given_config(opener: Opener, name: str, sandbox: Sandbox) -> "RewindConfig | None":
+    """Judged before anything is saved, as a config that is refused must not stay with the run."""
     from agentrewind._config import RewindConfig, load_config
 
-    if not isinstance(config, RewindConfig | Mapping | str | os.PathLike | None):
-        raise RewindError(f"`config` must be a RewindConfig, a mapping or a YAML file, not {clip(repr(config), 80)}.")
-    given = None if config is None else load_config(config)
-    workspace = sandbox.name
+    if (source := opener.config) is None:
+        return None
+    if not isinstance(source, RewindConfig | Mapping | str | os.PathLike):
+        raise RewindError(f"`config` must be a RewindConfig, a mapping or a YAML file, not {clip(repr(source), 80)}.")
+    if (config := load_config(source)).mirror:
+        mirroring.plugin().require_outside(config.mirror, name, sandbox.host_paths)
+    return config
+
+
+def enrol(store: Store, name: str, sandbox: Sandbox, opener: Opener, given: "RewindConfig | None") -> "RewindConfig":
+    """Create the run or check that it is this one, and save the settings that later openers rely on."""
+    from agentrewind._config import load_config
+
     with store.using(), store.commit():
-        if sandbox.is_local and not os.path.isdir(workspace) and not records.runs(store.db, "name = ?", name):
-            raise RewindError(f"The workspace {shown(workspace)} is not a directory. Create it first.")
-        records.create_run(store.db, name, workspace)
-        (row,) = records.runs(store.db, "name = ?", name)
-        if row.workspace != workspace and not moving:
-            movable = sandbox.settings and row.settings.get("container")
+        if not tables.runs(store.db, "name = ?", name):
+            if sandbox.is_local and not os.path.isdir(sandbox.name):
+                raise RewindError(f"The workspace {shown(sandbox.name)} is not a directory. Create it first.")
+            tables.create_run(store.db, name, sandbox.name)
+        (row,) = tables.runs(store.db, "name = ?", name)
+        _require_same_run(store, row, sandbox, opener)
+        config, saved = given or load_config(row.settings.config), row.settings
+        settings = replace(
+            saved,
+            config=config.model_dump(mode="json", exclude_defaults=True),
+            protected=tuple(sorted({*saved.protected, *map(real_path, opener.protected)})),
+            container=saved.container if opener.rebinds else sandbox.settings,
+            is_unvetted=saved.is_unvetted and not (opener.harness or given),
+        )
+        if opener.harness:
+            require_json(details := dict(opener.details))
+            settings = replace(settings, harness=opener.harness, details=details, details_were_pulled=False)
+        tables.save_settings(store.db, row.id, settings)
+    return config.model_copy(update={"services": []}) if settings.is_unvetted else config
+
+
+def _require_same_run(store: Store, row: RunRow, sandbox: Sandbox, opener: Opener) -> None:
+    name, workspace, settings = row.name, sandbox.name, row.settings
+    if row.workspace != workspace and not opener.rebinds:
+        movable = sandbox.settings and settings.container
+        raise RewindError(
+            f"The run {name} belongs to the workspace {shown(row.workspace)}, not {shown(workspace)}. "
+            + ("Choose another name, or use `agentrewind move`." if movable else "Choose another name.")
+        )
+    if opener.harness and settings.harness not in (None, opener.harness):
+        raise RewindError(f"The run {name} was made by {settings.harness}, so {opener.harness} cannot resume it.")
+    for other in tables.runs(store.db, "workspace = ? AND id != ?", os.fsencode(workspace), row.id):
+        if other.state.restoring:
             raise RewindError(
-                f"The run {name} belongs to the workspace {shown(row.workspace)}, not {shown(workspace)}. "
-                + ("Choose another name, or use `agentrewind move`." if movable else "Choose another name.")
+                f"The run {other.name} was interrupted while rewinding this workspace. "
+                f"`agentrewind checkpoint {other.name}` completes that."
             )
-        if harness and row.settings.get("harness") not in (None, harness):
-            raise RewindError(f"The run {name} was made by {row.settings['harness']}, so {harness} cannot resume it.")
-        for other in records.runs(store.db, "workspace = ? AND id != ?", os.fsencode(workspace), row.id):
-            if other.cursor.restoring:
-                raise RewindError(
-                    f"The run {other.name} was interrupted while rewinding this workspace. "
-                    f"`agentrewind checkpoint {other.name}` completes that."
-                )
-        chosen = given or load_config(row.settings.get("config", {}))
-        settings: dict[str, object] = {
-            "config": chosen.model_dump(mode="json", exclude_defaults=True),
-            "harness": harness or row.settings.get("harness"),
-            "protected": sorted({*row.settings.get("protected", ()), *map(real_path, protected)}),
-        }
-        if sandbox.settings and not moving:
-            settings["container"] = sandbox.settings
-        records.save_settings(store.db, row.id, row.settings | settings)
-    return chosen

@@ -5,8 +5,8 @@ import uuid
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
-from agentrewind._run.rewinding import Request
-from agentrewind._store import records
+from agentrewind._run.rewind import Request
+from agentrewind._store import tables
 from agentrewind._store.records import RequestRecord
 
 
@@ -16,26 +16,24 @@ def put(history: History, request: Request) -> RequestRecord:
     keep = history.keep(request.keep)
     record = RequestRecord(uuid.uuid4().hex, request.kind, request.target, request.lesson, keep)
     with history.store.using(), history.store.commit():
-        records.save(history.store.db, history.run.id, record)
+        tables.save(history.store.db, history.run.id, record)
     return record
 
 
 def withdraw(history: History, record: RequestRecord) -> bool:
     """Whether it was still waiting."""
     with history.store.using(), history.store.commit():
-        return records.delete(history.store.db, history.run.id, record)
+        return tables.delete(history.store.db, history.run.id, record)
 
 
-def waiting(run: LiveRun) -> bool:
+def first(run: LiveRun) -> RequestRecord | None:
     with run.working():
-        return records.count(run.store.db, run.history.run.id, RequestRecord) > 0
+        return tables.first_request(run.store.db, run.history.run.id)
 
 
 def take(run: LiveRun) -> Request | None:
-    with run.working():
-        record = records.first_request(run.store.db, run.history.run.id)
-        if record is None:
-            return None
-        with run.store.commit():
-            records.delete(run.store.db, run.history.run.id, record)
-    return Request(record.kind, record.target, record.lesson, record.keep)
+    while record := first(run):
+        with run.working():
+            if withdraw(run.history, record):
+                return Request(record.kind, record.target, record.lesson, record.keep)
+    return None

@@ -5,21 +5,23 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from agentrewind._errors import RewindError
-from agentrewind._run import memory, rewinding, running
+from agentrewind._json import require_json
+from agentrewind._run import memory, processes, rewind
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
-from agentrewind._run.rewinding import Request
-from agentrewind._run.values import require_json
+from agentrewind._run.opening import Opener
+from agentrewind._run.rewind import Request
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.guest.command import Finished
 from agentrewind._sandbox.workspace import PathName, Workspace, real_path
-from agentrewind._store.records import CheckpointRecord, MoveRecord
+from agentrewind._store.records import CheckpointRecord, RewindRecord
+from agentrewind._store.state import RunState
 from agentrewind._store.store import Store
 from agentrewind._text import clip
 
@@ -90,10 +92,10 @@ class Run:
         config: "ConfigSource | None" = None,
     ) -> Self:
         """Create the run or reopen it. Without `config`, a reopened run keeps the one that it had."""
-        live = LiveRun(name, workspace, store, config)
+        live = LiveRun(name, workspace, store, Opener(config))
         try:
-            rewinding.complete_interrupted(live)
-            running.start_services(live)
+            rewind.complete_interrupted(live)
+            processes.start_services(live)
         except BaseException:
             live.close()
             raise
@@ -108,17 +110,17 @@ class Run:
     def close(self) -> None:
         with self._lock:
             try:
-                running.wind_down(self._live)
+                processes.stop(self._live)
             finally:
                 self._live.close()
 
     @_operation
     def shell(self, command: str, timeout: float = 120) -> Finished:
         """Run a command in the run's persistent bash. Gives `exit_code`, None if it ran out of time, and `output`."""
-        rewinding.complete_interrupted(self._live)
-        running.enlist(self._live)
+        rewind.complete_interrupted(self._live)
+        processes.start_tracking(self._live)
         finished = self._live.activity.own_shell.execute(command, timeout, bool)
-        self._live.note()
+        self._live.update()
         return finished
 
     @_operation
@@ -127,8 +129,15 @@ class Run:
         if label is not None and not (isinstance(label, str) and len(label) <= _LABEL_LIMIT):
             raise RewindError(f"A label must be text of at most {_LABEL_LIMIT} characters.")
         self._require_own_context(context)
-        rewinding.complete_interrupted(self._live)
-        return _public(self._live.checkpoint("manual", context, label=label))
+        rewind.complete_interrupted(self._live)
+        live = self._live
+
+        def describe(state: RunState) -> tuple[RunState, CheckpointRecord]:
+            if not live.history.run.settings.harness:
+                state = replace(state, context=live.put_context(context))
+            return live.new_checkpoint(state, "manual", label)
+
+        return _public(live.checkpoint(describe))
 
     @_operation
     def rewind(
@@ -139,47 +148,47 @@ class Run:
         for path in (path for path in paths if not isinstance(path, str | os.PathLike)):
             raise RewindError(f"`keep` takes a list of paths and patterns, not {clip(repr(path), 80)}.")
         self._require_own_context(context)
-        return self._move(Request("direct", checkpoint, lesson, [*map(os.fsdecode, paths)], context=context))
+        return self._go_back(Request("direct", checkpoint, lesson, [*map(os.fsdecode, paths)], context=context))
 
     @_operation
     def undo(self) -> Rewound:
         """Go back to just before the last rewind. This is a rewind too, so a second undo redoes."""
         with self._live.working():
-            request = rewinding.undo_request(self._live.history)
-        return self._move(request)
+            request = rewind.undo_request(self._live.history)
+        return self._go_back(request)
 
     @_operation
     def fork(self, checkpoint: int, to: PathName | Container, name: str, lesson: str | None = None) -> Forked:
         """Make a new run from a checkpoint, in an empty directory or a fresh container. This run does not change."""
-        from agentrewind._run import relocation
+        from agentrewind._run.copies.fork import fork
 
         place = to if isinstance(to, Container) else real_path(to)
         with closing(Store(self._live.store.path)) as store:
-            warnings = relocation.fork(store, self._live.name, checkpoint, place, name, lesson)
+            warnings = fork(store, self._live.name, checkpoint, place, name, lesson)
             history = History(store, name)
-            return Forked(*_told(history, history.moves[-1]), tuple(warnings))
+            return Forked(*_told(history, history.rewinds[-1]), tuple(warnings))
 
     @_operation
     def checkpoints(self) -> list[Checkpoint]:
         with self._live.working():
             return [_public(record) for record in self._live.history.checkpoints]
 
-    def _move(self, request: Request) -> Rewound:
-        move = rewinding.rewind(self._live, request)
-        return Rewound(*_told(self._live.history, move), move.saved)
+    def _go_back(self, request: Request) -> Rewound:
+        record = rewind.rewind(self._live, request)
+        return Rewound(*_told(self._live.history, record), record.saved)
 
     def _require_own_context(self, context: Any) -> None:
-        if context is not None and (harness := self._live.history.run.settings["harness"]):
+        if context is not None and (harness := self._live.history.run.settings.harness):
             raise RewindError(f"The context of the run {self._live.name} belongs to {harness}. Pass none.")
         require_json(context)
 
 
-def _told(history: History, move: MoveRecord) -> tuple[Any, str]:
-    """The context after a move, and its memory."""
-    context = history.read(history.checkpoints[move.target].context)
-    return context, memory.render(history, move, json.dumps(context).__contains__)
+def _told(history: History, record: RewindRecord) -> tuple[Any, str]:
+    """The context after a rewind, and its memory."""
+    context = history.context(history.checkpoints[record.target].context)
+    return context, memory.render(history, record, json.dumps(context).__contains__).text
 
 
 def _public(record: CheckpointRecord) -> Checkpoint:
     created = datetime.fromtimestamp(record.created, UTC)
-    return Checkpoint(record.id, record.parent, created, record.label, tuple(record.uncaptured))
+    return Checkpoint(record.id, record.parent, created, record.label, record.uncaptured)

@@ -4,12 +4,14 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import AbstractContextManager, nullcontext
-from typing import IO, Any, Protocol
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import IO, Protocol
 
+from agentrewind._container_settings import ContainerSettings
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.channel import Channel, SandboxLost
 from agentrewind._sandbox.guest.rules import Rule
+from agentrewind._sandbox.guest.system import System
 from agentrewind._text import shown
 
 __all__ = ["ROOT", "Sandbox", "SandboxGone", "SandboxImage", "SandboxLost"]
@@ -47,7 +49,7 @@ class Sandbox(ABC):
     """The directories of this machine that a rewind writes to."""
     root = b"/"
     """What the paths of a tree are relative to."""
-    settings: dict[str, Any] | None = None
+    settings: ContainerSettings | None = None
     """What another process needs, besides the name, to reach it again."""
     boot = ""
     """Differs whenever earlier stats and process ids have lost their meaning."""
@@ -60,6 +62,7 @@ class Sandbox(ABC):
         """What the harness sets for the agent's commands, which checks and services need too."""
         self._channels: dict[str, Channel] = {}
         self._lock = threading.Lock()
+        self._last_writer: tuple[int, int] | None = None
 
     def load[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
         """Make an instance in the sandbox, with the agent's user and environment. No call should block for long."""
@@ -78,7 +81,9 @@ class Sandbox(ABC):
             return self._channel(ROOT).load(kind, *args, **options)
 
     def writing(self) -> AbstractContextManager[object]:
-        """Change the workspace's files only inside this."""
+        """Change the workspace's files only inside this. A helper whose connection was cut may still be writing."""
+        with closing(self.load_in_helper(System)) as system:
+            self._last_writer = system.take_over_from(self._last_writer)
         return nullcontext()
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """What a user names as a workspace, and the sandbox that reaches it."""
 
 import os
+from pathlib import Path
 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.docker.container import Container
@@ -13,9 +14,14 @@ type Workspace = PathName | Container | Remote
 
 
 def real_path(path: PathName) -> str:
+    return os.path.realpath(absolute_path(path))
+
+
+def absolute_path(path: PathName) -> str:
+    """Reads no link, as an event loop may forbid that."""
     if not isinstance(path, str | bytes | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
         raise RewindError(f"{clip(repr(path), 80)} is not a path. Name a directory.")
-    return os.path.realpath(os.path.expanduser(text))
+    return str(Path(os.path.expanduser(text)).absolute())
 
 
 def reach(workspace: Workspace) -> Sandbox:
@@ -30,3 +36,12 @@ def reach(workspace: Workspace) -> Sandbox:
     from agentrewind._sandbox.docker.sandbox import ContainerSandbox
 
     return ContainerSandbox(workspace)
+
+
+def covers(outer: Workspace, inner: Workspace) -> bool:
+    """Whether a rewind of one puts back all of the other."""
+    if isinstance(outer, Container):
+        return isinstance(inner, Container) and inner.name_or_id == outer.name_or_id
+    if isinstance(outer, Remote) or isinstance(inner, Container | Remote):
+        return inner is outer
+    return Path(real_path(inner)).is_relative_to(real_path(outer))

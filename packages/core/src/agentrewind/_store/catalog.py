@@ -7,21 +7,23 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentrewind._errors import DamagedStore, RewindError
-from agentrewind._text import shown
+from agentrewind._text import shown, some
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "catalog.sqlite"
 # A step dirties a dozen scattered pages, so their size sets what a step writes.
 PAGE = 1024
 
-_SCHEMA = """
+_FEATURES = "CREATE TABLE features (name TEXT PRIMARY KEY) WITHOUT ROWID"
+_SCHEMA = f"""
+{_FEATURES};
 CREATE TABLE packs (id INTEGER PRIMARY KEY AUTOINCREMENT, size INTEGER NOT NULL);
 CREATE TABLE objects (
     ref BLOB PRIMARY KEY, pack INTEGER NOT NULL, start INTEGER NOT NULL, length INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, workspace BLOB NOT NULL,
-    created REAL NOT NULL, updated REAL NOT NULL, settings TEXT NOT NULL, cursor BLOB NOT NULL
+    created REAL NOT NULL, updated REAL NOT NULL, settings TEXT NOT NULL, state BLOB NOT NULL
 );
 CREATE TABLE records (
     run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE, kind TEXT NOT NULL, key NOT NULL, body BLOB NOT NULL,
@@ -39,8 +41,7 @@ def connect(directory: Path) -> sqlite3.Connection:
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
     db = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
     try:
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT:
+        if (version := format_of(db)) > FORMAT:
             raise RewindError(
                 f"The store {shown(directory)} has format {version}, which is newer than this AgentRewind reads "
                 f"({FORMAT}). Upgrade AgentRewind, or use another store."
@@ -56,6 +57,26 @@ def connect(directory: Path) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def format_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def require_no_features(db: sqlite3.Connection, directory: Path) -> None:
+    """A later version lists there what it has used that this one would misread or lose."""
+    if unknown := [str(name) for (name,) in db.execute("SELECT name FROM features").fetchall()]:
+        raise RewindError(
+            f"The store {shown(directory)} uses what this AgentRewind cannot read: {some(unknown, 5)}. "
+            "Upgrade AgentRewind, or use another store."
+        )
+
+
+def alter_format_1(db: sqlite3.Connection) -> None:
+    """Give it today's schema. The caller rewrites the rows in the same transaction."""
+    db.execute("ALTER TABLE runs RENAME COLUMN cursor TO state")
+    db.execute(_FEATURES)
+    db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def require_no_packs(directory: Path) -> None:
@@ -88,10 +109,15 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
 @contextmanager
 def transaction(db: sqlite3.Connection, *, durable: bool = False) -> Iterator[None]:
     """Every commit survives a crash. A durable one, and all before it, survives a power cut too."""
-    db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-    db.execute(f"PRAGMA fullfsync = {'ON' if durable else 'OFF'}")
+    # Only when needed, as each such pragma makes SQLite compile every statement again.
+    if durable:
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA fullfsync = ON")
     with _between(db, "BEGIN IMMEDIATE"):
         yield
+    if durable:
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA fullfsync = OFF")
 
 
 @contextmanager

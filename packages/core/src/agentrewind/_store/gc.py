@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import batched
 
 from agentrewind._errors import DamagedStore
-from agentrewind._store import catalog, ledgers, records, reserve
+from agentrewind._store import catalog, reserve, run_files, tables
 from agentrewind._store.objects import NODE, Ref
 from agentrewind._store.packs import Location
-from agentrewind._store.records import RunRow
+from agentrewind._store.state import RunRow
 from agentrewind._store.store import Store
 
 # Copying a pack to win back less than this share of it is not worth the writes.
@@ -23,7 +23,7 @@ _ROWS_PER_COMMIT = 500
 def reach(store: Store, run: RunRow, seen: set[Ref]) -> list[Ref]:
     """Add what a run needs to `seen`, and return what was new. All below a seen node counts as seen."""
     new = []
-    stack = [ref for _, ref in records.roots(store.db, run.id)]
+    stack = [ref for _, ref in tables.roots(store.db, run.id)]
     try:
         while stack:
             if (ref := stack.pop()) not in seen:
@@ -54,7 +54,7 @@ def disk_usage(store: Store) -> int:
 def drop(store: Store, runs: Iterable[str]) -> None:
     with store.commit(durable=True):
         for run in runs:
-            records.delete_run(store.db, run)
+            tables.delete_run(store.db, run)
 
 
 def collect(store: Store) -> None:
@@ -77,7 +77,7 @@ def collect(store: Store) -> None:
 
 
 def _reach_all(store: Store, needed: set[Ref]) -> None:
-    for run in records.runs(store.db):
+    for run in tables.runs(store.db):
         reach(store, run, needed)
 
 
@@ -93,8 +93,8 @@ def _remove_leftovers(store: Store) -> None:
             path.unlink()
         elif path.stem.isdecimal() and path.stat().st_size > sizes[int(path.stem)]:
             os.truncate(path, sizes[int(path.stem)])
-    runs = {run.id for run in records.runs(store.db)}
-    ledgers.remove(store.path, lambda run: run not in runs)
+    runs = {run.id for run in tables.runs(store.db)}
+    run_files.remove(store.path, lambda run: run not in runs)
 
 
 def _sweep(store: Store, needed: set[Ref]) -> None:

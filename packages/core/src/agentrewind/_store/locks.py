@@ -8,7 +8,7 @@ from pathlib import Path
 from agentrewind._forks import closed_in_forks
 
 
-def open_lockable(path: Path, flags: int) -> FileIO:
+def open_lockable(path: str | Path, flags: int) -> FileIO:
     """An object rather than a descriptor, so that one which Ctrl-C made us drop closes itself."""
     return closed_in_forks(FileIO(os.open(path, flags, 0o600)))
 

@@ -31,6 +31,11 @@ class _Codec(threading.local):
 _codec = _Codec()
 
 
+def encode_node(value: Any, children: Iterable[Ref]) -> bytes:
+    """Children are listed apart from the value, so a walk needs no knowledge of what a node means."""
+    return msgpack.packb([list(children), value])
+
+
 class Objects:
     """Safe to use from several threads. New objects are pending until the store commits."""
 
@@ -80,8 +85,7 @@ class Objects:
         return refs
 
     def put_node(self, value: Any, children: Iterable[Ref]) -> Ref:
-        """Children are listed apart from the value, so a walk needs no knowledge of what a node means."""
-        return self.put(msgpack.packb([list(children), value]), NODE)
+        return self.put(encode_node(value, children), NODE)
 
     def get(self, ref: Ref) -> bytes:
         try:

@@ -1,27 +1,62 @@
-"""What the catalog says about runs. Inside a record, every `bytes` value is a reference to an object."""
+"""What has happened in a run. Inside a record, every `bytes` value is a reference to an object."""
 
-import json
-import os
-import sqlite3
-import time
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
-import msgpack
-
+from agentrewind._hooks import Action
 from agentrewind._store.objects import Ref
 
-type Span = list[Ref]
-"""The files before and after a stretch of time in which none of the run's tools were running."""
+type Span = tuple[Ref, Ref]
+"""The files before and after a stretch of time in which only other people can have changed them."""
 
 type CheckpointKind = Literal["step", "manual", "present", "partial"]
-type MoveKind = Literal["model", "direct", "undo", "align", "best"]
+"""Taken before a model call, by hand, before a rewind, or before completing one that was interrupted."""
+
+type RewindKind = Literal["model", "stall", "direct", "undo", "fork", "best", "align"]
+"""Who asked: the model, a stall signal, a person (three ways), `restore_best`, or a harness that was elsewhere."""
+
+BY_THE_AGENT = ("model", "stall")
+"""These rewinds count against the budget, and people's input survives them."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Said:
+    """A person's input, which the model's rewinds carry along."""
+
+    id: str
+    text: str
+    attachments: Ref | None = None
+    call: str | None = None
+    """The tool call that they answered or rejected, if this is its result and no message of their own."""
+
+
+@dataclass(frozen=True)
+class CheckResults:
+    passed: tuple[str, ...]
+    total: int
+    failed: str | None = None
+    detail: str = ""
+    progress: float | None = None
+    """If the check that failed has criteria, the share of them that passed."""
+
+
+@dataclass(frozen=True)
+class StepSummary:
+    """What an agent did between a checkpoint's parent and the checkpoint."""
+
+    last_message: str | None = None
+    """The id of the message that the conversation ended with."""
+    previous_step: int | None = None
+    """The checkpoint that the harness had last been told of."""
+    actions: tuple[Action, ...] = ()
+    said: tuple[Said, ...] = ()
+    reply: str | None = None
+    checks: CheckResults | None = None
+    rewind: int | None = None
+    """The rewind that led here."""
+
+
+@dataclass(frozen=True)
 class CheckpointRecord:
     KIND: ClassVar[str] = "checkpoint"
 
@@ -33,34 +68,59 @@ class CheckpointRecord:
     files: Ref
     parts: Ref | None
     context: Ref | None
-    foreign: list[Span]
+    foreign: tuple[Span, ...]
     """Other people's changes since the parent."""
-    changed: list[str]
+    changed: tuple[str, ...]
     """The first few paths that differ from the parent."""
     changed_count: int
     versions: dict[str, list[str]]
     """For those of them that were edited, the start of the content's hash before and after."""
-    uncaptured: list[str]
-    notes: dict[str, Any]
-    """What happened since the parent, as `Recovery` saw it."""
+    uncaptured: tuple[str, ...]
+    summary: StepSummary
 
 
-@dataclass
-class MoveRecord:
-    """A rewind, an undo, or the environment following the harness's own time travel or resume."""
+@dataclass(frozen=True)
+class Listed:
+    """The first few of some names."""
 
-    KIND: ClassVar[str] = "move"
+    first: tuple[str, ...]
+    count: int
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a rewind did, and what it carries along, for its memory."""
+
+    reverted: Listed | None = None
+    parts: Listed | None = None
+    stopped: Listed | None = None
+    gone: Listed | None = None
+    kept: Listed | None = None
+    unmatched: Listed | None = None
+    foreign: Listed | None = None
+    left: Listed | None = None
+    remarks: tuple[str, ...] = ()
+    failed_check: str | None = None
+    said: tuple[Said, ...] = ()
+
+
+@dataclass(frozen=True)
+class RewindRecord:
+    KIND: ClassVar[str] = "rewind"
 
     id: int
     created: float
-    kind: MoveKind
+    kind: RewindKind
     saved: int
+    """The checkpoint that holds what was there before."""
     target: int
     lesson: str | None
-    facts: dict[str, Any]
+    facts: Facts
+    tag: str = ""
+    """Names it in a conversation, which may also hold the memories of another run's rewinds."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class MarkRecord:
     """The environment at a step of the harness that needs no checkpoint, under the harness's own id."""
 
@@ -70,10 +130,10 @@ class MarkRecord:
     checkpoint: int | None
     files: Ref
     parts: Ref | None
-    foreign: list[Span]
+    foreign: tuple[Span, ...]
 
 
-@dataclass
+@dataclass(frozen=True)
 class EffectRecord:
     KIND: ClassVar[str] = "effect"
 
@@ -91,201 +151,17 @@ class EffectRecord:
     """Why undoing it failed."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class RequestRecord:
     """A person's rewind that waits for the next step of a live run."""
 
     KIND: ClassVar[str] = "request"
 
     id: str
-    kind: MoveKind
+    kind: RewindKind
     target: int
     lesson: str | None
-    keep: list[str]
+    keep: tuple[str, ...]
 
 
-@dataclass
-class Cursor:
-    """Where a run stands now."""
-
-    head: int | None = None
-    files: Ref | None = None
-    """The files as last seen."""
-    acting: bool = False
-    """Whether the run's tools may have been running since then."""
-    foreign: list[Span] = field(default_factory=list)
-    """Other people's changes since the head."""
-    context: Ref | None = None
-    """The newest context, which at the end of a turn is later than the head's."""
-    restoring: dict[str, Any] | None = None
-    """The plan of a restore that has started and not finished."""
-    notes: dict[str, Any] = field(default_factory=dict)
-
-
-type Record = CheckpointRecord | MoveRecord | MarkRecord | EffectRecord | RequestRecord
-
-
-@dataclass
-class RunRow:
-    id: str
-    name: str
-    workspace: str
-    created: float
-    updated: float
-    settings: dict[str, Any]
-    cursor: Cursor
-
-
-def _pack(record: Record | Cursor) -> bytes:
-    return msgpack.packb(vars(record), unicode_errors="surrogatepass")
-
-
-def _unpack(body: bytes) -> Any:
-    return msgpack.unpackb(body, unicode_errors="surrogatepass")
-
-
-@contextmanager
-def _decoding() -> Iterator[None]:
-    """SQLite checks the structure of its pages, and not the values in them."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        raise sqlite3.DataError("a record cannot be decoded") from error
-
-
-def runs(db: sqlite3.Connection, where: str = "1", *values: Any) -> list[RunRow]:
-    rows = db.execute(f"SELECT * FROM runs WHERE {where} ORDER BY updated", values).fetchall()
-    with _decoding():
-        return [
-            RunRow(id, name, os.fsdecode(path), created, updated, json.loads(settings), Cursor(**_unpack(cursor)))
-            for id, name, path, created, updated, settings, cursor in rows
-        ]
-
-
-def create_run(db: sqlite3.Connection, name: str, workspace: str) -> None:
-    now = time.time()
-    db.execute(
-        "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, '{}', ?)",
-        (uuid.uuid4().hex, name, os.fsencode(workspace), now, now, _pack(Cursor())),
-    )
-
-
-def insert_run(db: sqlite3.Connection, run: RunRow) -> None:
-    values = (run.id, run.name, os.fsencode(run.workspace), run.created, time.time(), json.dumps(run.settings))
-    db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", (*values, _pack(run.cursor)))
-
-
-def save_settings(db: sqlite3.Connection, run: str, settings: dict[str, Any]) -> None:
-    db.execute("UPDATE runs SET settings = ? WHERE id = ?", (json.dumps(settings), run))
-
-
-def rebind(db: sqlite3.Connection, run: str, workspace: bytes) -> None:
-    db.execute("UPDATE runs SET workspace = ? WHERE id = ?", (workspace, run))
-
-
-def save_cursor(db: sqlite3.Connection, run: str, cursor: Cursor) -> None:
-    db.execute("UPDATE runs SET cursor = ?, updated = ? WHERE id = ?", (_pack(cursor), time.time(), run))
-
-
-def save(db: sqlite3.Connection, run: str, record: Record) -> None:
-    db.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", (run, record.KIND, record.id, _pack(record)))
-
-
-def load_all[R: (CheckpointRecord, MoveRecord, EffectRecord)](
-    db: sqlite3.Connection, run: str, kind: type[R]
-) -> list[R]:
-    rows = db.execute("SELECT body FROM records WHERE run = ? AND kind = ? ORDER BY key", (run, kind.KIND))
-    with _decoding():
-        loaded = [kind(**_unpack(body)) for (body,) in rows.fetchall()]
-    # They are looked up by position, so a gap would make a rewind go to the wrong one.
-    for number, record in enumerate(loaded):
-        if record.id != number:
-            raise sqlite3.DataError(f"the record of {kind.KIND} {number} is missing")
-    return loaded
-
-
-def load_mark(db: sqlite3.Connection, run: str, key: str) -> MarkRecord | None:
-    query = "SELECT body FROM records WHERE run = ? AND kind = ? AND key = ?"
-    row = db.execute(query, (run, MarkRecord.KIND, key)).fetchone()
-    with _decoding():
-        return MarkRecord(**_unpack(row[0])) if row else None
-
-
-def fields(body: bytes) -> dict[str, Any]:
-    with _decoding():
-        return dict(_unpack(body))
-
-
-def load_fields(db: sqlite3.Connection, run: str, kind: str, key: int) -> dict[str, Any]:
-    """Empty if there is no such record."""
-    row = db.execute("SELECT body FROM records WHERE run = ? AND kind = ? AND key = ?", (run, kind, key)).fetchone()
-    return fields(row[0]) if row else {}
-
-
-def last_number(db: sqlite3.Connection, run: str, kind: str) -> int | None:
-    last: int | None = db.execute("SELECT max(key) FROM records WHERE run = ? AND kind = ?", (run, kind)).fetchone()[0]
-    return last
-
-
-def written_after(
-    db: sqlite3.Connection, run: str, row: int, kinds: Sequence[str]
-) -> list[tuple[int, Any, Any, bytes]]:
-    """The row, kind, key and body of each. Saving a record again gives it a row past all others."""
-    # The plus keeps SQLite from walking the index of all the run's records.
-    query = f"SELECT rowid, kind, key, body FROM records WHERE {'+run' if row else 'run'} = ? AND rowid > ?"
-    query += f" AND kind IN ({','.join('?' * len(kinds))}) ORDER BY rowid"
-    return db.execute(query, (run, row, *kinds)).fetchall()
-
-
-def load_image_copies(db: sqlite3.Connection, run: str) -> dict[bytes, Ref]:
-    """The files that were fetched from the run's container image, by path."""
-    rows = db.execute("SELECT key, body FROM records WHERE run = ? AND kind = 'image'", (run,)).fetchall()
-    with _decoding():
-        return {path: _unpack(body)["content"] for path, body in rows}
-
-
-def save_image_copies(db: sqlite3.Connection, run: str, copies: dict[bytes, Ref]) -> None:
-    rows = [(run, path, msgpack.packb({"content": ref})) for path, ref in copies.items()]
-    db.executemany("REPLACE INTO records VALUES (?, 'image', ?, ?)", rows)
-
-
-def first_request(db: sqlite3.Connection, run: str) -> RequestRecord | None:
-    query = "SELECT body FROM records WHERE run = ? AND kind = ? ORDER BY rowid"
-    rows = db.execute(query, (run, RequestRecord.KIND)).fetchall()
-    with _decoding():
-        return RequestRecord(**_unpack(rows[0][0])) if rows else None
-
-
-def delete(db: sqlite3.Connection, run: str, record: Record) -> bool:
-    query = "DELETE FROM records WHERE run = ? AND kind = ? AND key = ?"
-    return db.execute(query, (run, record.KIND, record.id)).rowcount > 0
-
-
-def delete_run(db: sqlite3.Connection, run: str) -> None:
-    db.execute("DELETE FROM runs WHERE id = ?", (run,))
-
-
-def count(db: sqlite3.Connection, run: str, kind: type[Record]) -> int:
-    query = "SELECT count(*) FROM records WHERE run = ? AND kind = ?"
-    return int(db.execute(query, (run, kind.KIND)).fetchone()[0])
-
-
-def roots(db: sqlite3.Connection, run: str) -> Iterator[tuple[int | None, Ref]]:
-    """Every object that a run names directly, with the checkpoint that is made of it, if one is."""
-    rows = db.execute(
-        "SELECT kind, key, body FROM records WHERE run = ? UNION ALL SELECT '', '', cursor FROM runs WHERE id = ?",
-        (run, run),
-    )
-    for kind, key, body in rows.fetchall():
-        for name, value in fields(body).items():
-            # Going back to a checkpoint does not read the changes that led up to it.
-            number = key if kind == CheckpointRecord.KIND and name != "foreign" else None
-            yield from ((number, ref) for ref in refs(value))
-
-
-def refs(value: Any) -> Iterator[Ref]:
-    if isinstance(value, bytes):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from refs(item)
+type Record = CheckpointRecord | RewindRecord | MarkRecord | EffectRecord | RequestRecord

@@ -4,13 +4,14 @@ import errno
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
 from agentrewind._errors import DamagedStore, NotFound, RewindError
-from agentrewind._store import catalog, reserve
+from agentrewind._store import catalog, migration, reserve
 from agentrewind._store.locks import open_lockable, unlock
 from agentrewind._store.objects import Objects
 from agentrewind._store.packs import Packs, sync_directory
@@ -19,6 +20,9 @@ from agentrewind._text import clip, shown
 type StorePath = str | os.PathLike[str] | None
 
 _NEARLY_FULL = 64 << 10
+# Long enough for a command that only reads to end, or for one that also needs the migration to make way.
+_SECONDS_TO_MIGRATE = 5.0
+_SECONDS_BETWEEN_TRIES = 0.05
 
 
 def locate(store: StorePath) -> Path:
@@ -35,24 +39,33 @@ class Store:
     """Used by one thread at a time. All access happens inside `using`."""
 
     def __init__(self, path: Path, *, create: bool = True) -> None:
+        """Without `create`, a store is neither made nor migrated."""
         self.path = path
         self._users: set[object] = set()
         self._locks: list[FileIO] = []
         with self._explained():
             if not (path / catalog.FILE_NAME).exists():
                 self._make_directory(create)
-            try:
-                self._lock("gate", fcntl.LOCK_EX)
-                self.db = catalog.connect(path)
-            finally:
-                self._unlock()
+            self._connect()
             if not (path / "packs").exists():
                 (path / "packs").mkdir(mode=0o700, exist_ok=True)
                 sync_directory(path)
         if create:
+            self.migrate()
             reserve.set_aside(path)
-        self.packs = Packs(path / "packs", self.db)
-        self.objects = Objects(self.packs, self.db)
+
+    def migrate(self) -> None:
+        """Call outside `using`, before writing to a run. If it is refused, this store is left closed."""
+        if self.format == catalog.FORMAT:
+            return
+        deadline = time.monotonic() + _SECONDS_TO_MIGRATE
+        with self._explained():
+            self.close()
+            while not self._at_the_gate(migration.try_to_migrate):
+                if time.monotonic() > deadline:
+                    raise migration.in_use(self.path)
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+            self._connect()
 
     def close(self) -> None:
         try:
@@ -79,6 +92,8 @@ class Store:
                     gate = self._lock("gate", fcntl.LOCK_EX)
                     self._lock("objects", fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
                     unlock(gate)
+                    if self.format == catalog.FORMAT:
+                        catalog.require_no_features(self.db, self.path)
                     self.objects.look_for_damage()
                 yield
             finally:
@@ -107,6 +122,19 @@ class Store:
         self.db.rollback()
         self.packs.release()
 
+    def _connect(self) -> None:
+        self.db = self._at_the_gate(catalog.connect)
+        self.format = catalog.format_of(self.db)
+        self.packs = Packs(self.path / "packs", self.db)
+        self.objects = Objects(self.packs, self.db)
+
+    def _at_the_gate[T](self, work: Callable[[Path], T]) -> T:
+        try:
+            self._lock("gate", fcntl.LOCK_EX)
+            return work(self.path)
+        finally:
+            self._unlock()
+
     def _leave(self) -> None:
         if self._locks and not self._users:
             self.objects.overwrite = False
@@ -129,7 +157,7 @@ class Store:
             self.path.chmod(0o700)
 
     def _lock(self, name: str, mode: int) -> FileIO:
-        file = open_lockable(self.path / f"{name}.lock", os.O_RDONLY | os.O_CREAT)
+        file = open_lockable(f"{self.path}/{name}.lock", os.O_RDONLY | os.O_CREAT)
         self._locks.append(file)
         fcntl.flock(file, mode)
         return file

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agentrewind._errors import DamagedStore
-from agentrewind._store import catalog, records
+from agentrewind._store import catalog, tables
 from agentrewind._store.objects import NODE, Ref
-from agentrewind._store.records import CheckpointRecord, RunRow
+from agentrewind._store.records import CheckpointRecord
+from agentrewind._store.state import RunRow
 from agentrewind._store.store import Store
 
 
@@ -26,8 +27,8 @@ def verify(store: Store, runs: Sequence[RunRow]) -> Report:
         report.problems += [f"the catalog: {fault}" for fault in catalog.faults(store.db)]
     for run in runs:
         with store.using():
-            records.load_all(store.db, run.id, CheckpointRecord)
-            roots = list(records.roots(store.db, run.id))
+            tables.load_all(store.db, run.id, CheckpointRecord)
+            roots = list(tables.roots(store.db, run.id))
         for number, root in roots:
             # One root at a time, so that a clean-up, and the runs queued behind it, do not wait for all.
             with store.using():
@@ -47,7 +48,7 @@ def _was_collected(store: Store, run: RunRow, root: Ref, seen: set[Ref]) -> bool
     """Whether it went, rightly, since the run's roots were listed."""
     if root in seen or store.objects.locate(root):
         return False
-    return all(ref != root for _, ref in records.roots(store.db, run.id))
+    return all(ref != root for _, ref in tables.roots(store.db, run.id))
 
 
 def _visit(store: Store, root: Ref, seen: set[Ref], report: Report) -> None:

@@ -21,6 +21,10 @@ class Message(NamedTuple):
     answers: str | None = None
     """The id of the call whose result this is."""
     failed: bool = False
+    attachments: Sequence[Any] = ()
+    """What a user's message holds besides text, such as pictures, as JSON values in the harness's own form."""
+    original: Any = None
+    """The harness's own object. It is never saved, and comes back if this message has to be appended again."""
 
 
 @dataclass(frozen=True)
@@ -32,26 +36,13 @@ class Context:
     """Where the harness's own storage has it, as a JSON value."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"transcript": self.transcript, "state": self.state, "pointer": self.pointer}
+        saved = Message._fields.index("attachments")
+        return {"transcript": [each[:saved] for each in self.transcript], "state": self.state, "pointer": self.pointer}
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
         transcript = [
-            Message(id, role, text, [ToolCall(*call) for call in calls], *rest)
-            for id, role, text, calls, *rest in value["transcript"]
+            Message(id, role, text, tuple(ToolCall(*call) for call in calls), answers, failed)
+            for id, role, text, calls, answers, failed in value["transcript"]
         ]
         return cls(transcript, value["state"], value["pointer"])
-
-
-@dataclass(frozen=True)
-class Change:
-    """What an adapter must do to the context, in this order."""
-
-    restore: Context | None = None
-    """Put this in the place of the present context."""
-    message: str | None = None
-    """Add this as a note."""
-    carried: Sequence[str] = ()
-    """Add these messages of the present context again, by id."""
-    event: Mapping[str, Any] | None = None
-    """Pass this on to whoever watches the harness."""

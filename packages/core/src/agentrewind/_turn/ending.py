@@ -1,14 +1,14 @@
 """Decides whether an agent that has stopped is done, and how its run ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from agentrewind._run import rewinding
 from agentrewind._run.live import LiveRun
-from agentrewind._run.rewinding import Request
-from agentrewind._store.records import CheckpointRecord
+from agentrewind._run.rewind import Request, rewind
+from agentrewind._run.tolerance import tolerated
+from agentrewind._store.records import CheckResults
+from agentrewind._store.state import Ending
 from agentrewind._turn import checks
-from agentrewind._turn.tolerance import tolerated
 
 _SAME_FAILURES = 5
 """This many submissions in a row with the same first failure end the run."""
@@ -17,12 +17,16 @@ _SAME_FAILURES = 5
 @dataclass(frozen=True)
 class Verdict:
     run: str
-    status: Literal["continue", "finished", "passed", "failed", "stopped"]
-    """Only `continue` calls the model again. `finished` is an end with no checks to judge it."""
+    status: Literal["continue"] | Ending
+    """`finished` is an end with no checks to judge it."""
     message: str | None = None
-    """A note to add to the context."""
+    """The note that was added to the context."""
     at_best: bool = False
     """Whether `restore_best` has left the workspace at the checkpoint with the most progress."""
+
+    @property
+    def over(self) -> bool:
+        return self.status != "continue"
 
     @property
     def event(self) -> dict[str, Any]:
@@ -31,39 +35,40 @@ class Verdict:
 
 
 def judge(run: LiveRun) -> Verdict:
-    outcome = checks.run_checks(run)
-    failed = outcome.progress.get("failed")
-    last, count = run.cursor.notes.get("streak", [None, 0])
+    results, feedback = checks.run_checks(run)
+    failed, (last, count) = results.failed, run.turn.failures or (None, 0)
     count = count + 1 if failed == last else 1
-    streak, going_on = [failed, count], failed and count < _SAME_FAILURES
-    # In memory too: with a store that cannot be written, the run must still end.
-    run.cursor.notes.update(checked=outcome.progress, streak=streak)
+    failures = (failed, count) if failed and count < _SAME_FAILURES else None
     with tolerated(run, "The result of the checks could not be saved"):
-        run.note(streak=streak if going_on else None, cut=None)
-    if going_on:
-        return Verdict(run.name, "continue", outcome.feedback)
+        run.update_turn(lambda turn: replace(turn, phase="tools ended", checks=results, failures=failures))
+    if failures:
+        return Verdict(run.name, "continue", feedback)
     if not failed:
         return Verdict(run.name, "passed")
     text = f"[AgentRewind] The run has failed: {count} submissions in a row stopped at the check `{failed}`."
     return Verdict(run.name, "failed", text)
 
 
-def with_best(run: LiveRun, verdict: Verdict) -> Verdict:
-    """Tell an unsuccessful run where it had the most progress, and go there if the config says so."""
-    if verdict.status not in ("failed", "stopped") or not (best := _most_progress(run)):
-        return verdict
-    text = verdict.message or "[AgentRewind] The run was stopped before its checks passed."
-    text += f" Checkpoint {best.id} had the most progress, {checks.tally(best.notes['checks'], in_words=True)}."
-    if run.config.restore_best and best.id != run.cursor.head:
-        with tolerated(run, f"The workspace could not be returned to checkpoint {best.id}"):
-            rewinding.rewind(run, Request("best", best.id))
-            text += " The workspace is back at it."
-    return Verdict(run.name, verdict.status, text, run.config.restore_best and best.id == run.cursor.head)
+def conclude(run: LiveRun, verdict: Verdict) -> Verdict:
+    """Record the end. An unsuccessful run is told where it had the most progress, and goes there if configured to."""
+    ending = verdict.status
+    assert ending != "continue"
+    if ending in ("failed", "stopped") and (found := _most_progress(run)):
+        best, results = found
+        text = verdict.message or "[AgentRewind] The run was stopped before its checks passed."
+        text += f" Checkpoint {best} had the most progress, {checks.tally(results, in_words=True)}."
+        if run.config.restore_best and best != run.state.head:
+            with tolerated(run, f"The workspace could not be returned to checkpoint {best}"):
+                rewind(run, Request("best", best))
+                text += " The workspace is back at it."
+        verdict = Verdict(run.name, ending, text, run.config.restore_best and best == run.state.head)
+    with tolerated(run, "The store could not be written"):
+        run.update_turn(lambda turn: replace(turn, ending=ending, failures=None, task=len(run.history.checkpoints)))
+    return verdict
 
 
-def _most_progress(run: LiveRun) -> CheckpointRecord | None:
+def _most_progress(run: LiveRun) -> tuple[int, CheckResults] | None:
     """Over all attempts at the user's latest request. Of equals, the latest."""
-    start, history = run.cursor.notes.get("task", 0), run.history
-    checked = [history.checkpoints[number] for number in sorted(history.conversation(), reverse=True)]
-    checked = [record for record in checked if "checks" in record.notes and record.id >= start]
-    return max(checked, key=lambda record: checks.reach(record.notes["checks"]), default=None)
+    numbers = sorted((number for number in run.history.conversation() if number >= run.turn.task), reverse=True)
+    checked = [(number, results) for number in numbers if (results := run.history.checkpoints[number].summary.checks)]
+    return max(checked, key=lambda each: checks.reach(each[1]), default=None)

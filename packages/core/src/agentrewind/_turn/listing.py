@@ -6,7 +6,6 @@ from itertools import pairwise
 from agentrewind._run.history import History
 from agentrewind._store.records import CheckpointRecord
 from agentrewind._text import clip, some
-from agentrewind._turn import steps
 from agentrewind._turn.checks import tally
 from agentrewind._turn.tools import LIST
 
@@ -39,21 +38,22 @@ def render(history: History, rewinds_left: int, before: int | None) -> str:
 
 def happened(history: History, record: CheckpointRecord) -> str:
     """What led up to a checkpoint, on one line."""
-    notes, actions = record.notes, steps.actions(record)
-    parts = ["came back here with a lesson"] if "rewound" in notes else []
+    summary, actions = record.summary, record.summary.actions
+    parts = [] if summary.rewind is None else ["came back here with a lesson"]
     parts += [
         f"{each.tool}({clip(each.arguments, 90)}) -> {'FAILED ' if each.failed else ''}{clip(each.result, 70)}"
         for each in actions[:_LISTED]
     ]
     if len(actions) > _LISTED:
         parts.append(f"{len(actions) - _LISTED} more calls")
-    parts += [f"replied: {clip(text, 70)}" for text in notes.get("reply", ())]
-    if "rewound" not in notes:
-        parts += [f"user: {clip(text, 70)}" for _, text in notes.get("said", ())[-1:]]
+    if summary.reply is not None:
+        parts.append(f"replied: {clip(summary.reply, 70)}")
+    if summary.rewind is None:
+        parts += [f"user: {clip(said.text, 70)}" for said in summary.said[-1:] if not said.call]
     if record.changed:
         parts.append(f"changed: {some([clip(name, 60) for name in record.changed], _LISTED, record.changed_count)}")
-    if checks := notes.get("checks"):
-        failed = f", failed: {clip(checks['failed'], 50)}" if checks.get("failed") else ""
+    if checks := summary.checks:
+        failed = f", failed: {clip(checks.failed, 50)}" if checks.failed else ""
         parts.append(f"checks at {record.id}: {tally(checks)}{failed}")
     if any(effect.before == record.id and not effect.undone for effect in history.effects):
         parts.append("OUTSIDE EFFECT")
@@ -79,7 +79,7 @@ def _within(budget: int, pairs: Iterable[_Pair], history: History) -> dict[int, 
 def _landmarks(pairs: Sequence[_Pair]) -> Iterator[_Pair]:
     """The start, then steps that changed something, in an order that covers the run ever more finely."""
     yield pairs[0]
-    notable = [p for p in pairs[1:] if p[1].changed or p[1].notes.keys() & {"checks", "said"} or p[0].label]
+    notable = [p for p in pairs[1:] if p[1].changed or p[1].summary.checks or p[1].summary.said or p[0].label]
     candidates = notable or pairs[1:]
     order = sorted(range(len(candidates)), key=lambda index: f"{index:032b}"[::-1])
     yield from (candidates[index] for index in order)
@@ -95,6 +95,6 @@ def _crossings(history: History) -> Iterator[str]:
 
 
 def _abandoned(history: History) -> Iterator[str]:
-    if moves := history.rewinds()[-_LISTED:]:
-        ends = ", ".join(f"{move.saved} (left for {move.target})" for move in moves)
+    if rewinds := history.conversation_rewinds()[-_LISTED:]:
+        ends = ", ".join(f"{each.saved} (left for {each.target})" for each in rewinds)
         yield f"Abandoned attempts end at {ends}. You can rewind to those too."

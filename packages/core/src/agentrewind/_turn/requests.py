@@ -1,19 +1,23 @@
 """Decides whether the model may have the rewind that it asks for."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
+from agentrewind._store.records import BY_THE_AGENT
+from agentrewind._store.state import ModelRequest
 from agentrewind._text import clip
+from agentrewind._turn.context import ToolCall
 from agentrewind._turn.tools import COMMAND_SECONDS, LIST, LONGEST_COMMAND_SECONDS
 
 
 def rewinds_left(run: LiveRun) -> int:
-    return max(0, run.config.max_rewinds - sum(move.kind == "model" for move in run.history.rewinds()))
+    return max(
+        0, run.config.max_rewinds - sum(each.kind in BY_THE_AGENT for each in run.history.conversation_rewinds())
+    )
 
 
 def number(value: Any, name: str) -> int:
@@ -31,9 +35,9 @@ def seconds(value: Any) -> int:
         raise RewindError(f"`timeout` must be a number of seconds, not {clip(repr(value), 40)}.") from None
 
 
-def validate(run: LiveRun, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the request in a form to store. The error is written for the model."""
-    history = run.history
+def validate(run: LiveRun, call: ToolCall) -> ModelRequest:
+    """The error is written for the model."""
+    history, arguments = run.history, call.arguments
     if not rewinds_left(run):
         raise RewindError(
             f"No rewinds are left (the limit is {run.config.max_rewinds}). Repair things from where you are."
@@ -48,11 +52,11 @@ def validate(run: LiveRun, arguments: Mapping[str, Any]) -> dict[str, Any]:
     require_lesson(lesson)
     if not lesson or not lesson.strip():
         raise RewindError("The lesson is empty. Say what failed, the evidence, and what to do instead.")
-    for move in history.rewinds():
-        same_place = _origin(history, move.target) == _origin(history, target)
-        if same_place and _words(move.lesson or "") == _words(lesson):
+    for earlier in history.conversation_rewinds():
+        same_place = _origin(history, earlier.target) == _origin(history, target)
+        if same_place and _words(earlier.lesson or "") == _words(lesson):
             raise RewindError(
-                f"You already went back to checkpoint {move.target} with this lesson, and it led here. Continue "
+                f"You already went back to checkpoint {earlier.target} with this lesson, and it led here. Continue "
                 "from where you are, go further back, or write what this attempt taught you."
             )
 
@@ -68,13 +72,13 @@ def validate(run: LiveRun, arguments: Mapping[str, Any]) -> dict[str, Any]:
         raise RewindError('`keep` must be a list of paths, such as ["src/fix.py"].')
     if isinstance(keep, str) and keep.lstrip().startswith("["):
         raise RewindError("`keep` must be a list of paths, not a string that holds one.")
-    return {"checkpoint": target, "lesson": lesson.strip(), "keep": history.keep(keep)}
+    return ModelRequest(call.id, target, lesson.strip(), history.keep(keep))
 
 
 def _origin(history: History, number: int) -> int:
     """The checkpoint taken right after a rewind is the same place as its target."""
     record = history.checkpoints[number]
-    while "rewound" in record.notes and record.parent is not None:
+    while record.summary.rewind is not None and record.parent is not None:
         record = history.checkpoints[record.parent]
     return record.id
 

@@ -1,84 +1,168 @@
-"""Applies a rewind for an agent, and tells its adapter how the context must follow."""
+"""Takes a harness through a rewind: the environment goes first, and then the context follows with the memory."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
-from agentrewind._errors import RewindError
-from agentrewind._run import memory, rewinding
+from agentrewind._errors import HalfRestored, RewindError
+from agentrewind._plugins import warn
+from agentrewind._run import memory, queue, rewind
 from agentrewind._run.live import LiveRun
-from agentrewind._run.rewinding import Request
-from agentrewind._store.objects import Ref
-from agentrewind._turn import steps
-from agentrewind._turn.context import Change, Context, Message
-from agentrewind._turn.resuming import SETTLED
-
-type CanRestore = Callable[[Context], object]
-"""Raises if the harness could not go back to this context."""
-
-
-def saved_context(run: LiveRun, ref: Ref | None) -> Context:
-    if ref is None:
-        raise RewindError("That checkpoint was taken before the agent started, so it has no conversation.")
-    return Context.from_json(run.history.read(ref))
+from agentrewind._run.memory import Memory
+from agentrewind._run.rewind import Request
+from agentrewind._run.tolerance import tolerated
+from agentrewind._store.records import BY_THE_AGENT, MarkRecord
+from agentrewind._store.state import ContextDue, ModelRequest
+from agentrewind._turn.context import Context, Message
+from agentrewind._turn.harness import Harness
+from agentrewind._turn.realignment import Realignment
+from agentrewind._turn.steps import Steps, saved_context
 
 
-def holds(transcript: Sequence[Message]) -> memory.Holds:
+def note(text: str, attachments: Sequence[object] = ()) -> Message:
+    return Message(str(uuid.uuid4()), "note", text, attachments=tuple(attachments))
+
+
+class Rewinds:
+    def __init__(self, run: LiveRun, harness: Harness, steps: Steps) -> None:
+        self._run, self._harness, self._steps = run, harness, steps
+        self._followed: ContextDue | None = None
+        """It stays in the store until the next checkpoint, as a harness that dies before then must follow again."""
+        self._remark: str | None = None
+        """What the harness could not put back, until the model has been told."""
+
+    @property
+    def due(self) -> ContextDue | None:
+        pending = None if self._steps.is_new else self._run.turn.pending
+        return pending if isinstance(pending, ContextDue) and pending != self._followed else None
+
+    @property
+    def requested(self) -> ModelRequest | None:
+        pending = None if self._steps.is_new else self._run.turn.pending
+        return pending if isinstance(pending, ModelRequest) else None
+
+    @property
+    def is_asked(self) -> bool:
+        return bool(self.due or self.requested or (not self._steps.is_new and queue.first(self._run)))
+
+    def take_up_requests(self, context: Context) -> bool:
+        """Move the environment for a person's request, or else the model's. Returns whether the context changed."""
+        run = self._run
+        if not (self._steps.is_new or self.due):
+            with tolerated(run, "The rewind that was queued failed"):
+                if request := queue.take(run):
+                    self.move_environment(request, context)
+        if not (asked := self.requested):
+            return False
+        try:
+            self.move_environment(Request("model", asked.target, asked.lesson, asked.keep), context)
+        except HalfRestored:
+            raise
+        except RewindError as error:
+            warn(run.name, f"The rewind failed. {error}")
+            with tolerated(run, "The store could not be written"):
+                run.update_turn(lambda turn: replace(turn, pending=None))
+            self._harness.append(note(f"[AgentRewind] The rewind failed, so you are where you were. {error}"))
+            return True
+        return False
+
+    def move_environment(self, request: Request, context: Context) -> None:
+        """Afterwards the context is `due`."""
+        run = self._run
+        self._harness.check(saved_context(run.history, run.history.checkpoint(request.target).context))
+        if not self.due:
+            request = replace(request, context=context.to_json(), summarize=partial(self._steps.summarize, context))
+        try:
+            rewind.rewind(run, replace(request, turn=run.turn.between_steps()))
+        except KeyboardInterrupt:
+            # A harness may go on after Ctrl-C, and its model has been told that the rewind will happen.
+            run.interrupted()
+            raise
+
+    def follow(self, due: ContextDue, present: Context) -> None:
+        """Bring the harness's context to where the environment is, with the memory and what no model has seen yet."""
+        run, history, harness = self._run, self._run.history, self._harness
+        target = saved_context(history, run.state.context)
+        record = None if due.rewind is None else history.rewinds[due.rewind]
+        ablated = run.config.ablate if record and record.kind in BY_THE_AGENT else []
+        kept = {message.id for message in target.transcript}
+        unseen = [each for each in _said_since(self._last_shown(due) or target, present) if each.id not in kept]
+        begun = ContextDue(due.rewind, due.origin, has_begun=True)
+        with tolerated(run, "The store could not be written"):
+            run.update_turn(lambda turn: replace(turn, pending=begun))
+        if "context" in ablated:
+            target, unseen = present, []
+        else:
+            harness.check(target)
+            self._remark = harness.restore(target)
+        self._followed = begun
+        self._steps.has_reached(target)
+
+        told = memory.render(history, record, _holds(target.transcript)) if record and "memory" not in ablated else None
+        if told:
+            told, self._remark = told._replace(text="\n\n".join(filter(None, [told.text, self._remark]))), None
+            harness.append(note(*told))
+        self.pass_on_remark()
+        for message in unseen:
+            harness.append(message)
+        if record:
+            event = {"type": "agentrewind.rewind", "run": run.name, "checkpoint": record.target, "saved": record.saved}
+            harness.announce(event | {"by": record.kind, "lesson": record.lesson, "memory": told and told.text})
+
+    def pass_on_remark(self) -> bool:
+        remark, self._remark = self._remark, None
+        if remark:
+            self._harness.append(note(f"[AgentRewind] {remark}"))
+        return bool(remark)
+
+    def reminder(self, shown: Sequence[Message]) -> Memory | None:
+        """What these messages lack of earlier memories. Nothing may come between a call and its result."""
+        if self._steps.is_new or "memory" in self._run.config.ablate or (shown and shown[-1].calls):
+            return None
+        return memory.reminder(self._run.history, _holds(shown))
+
+    def realign(self, decision: Realignment) -> None:
+        run, target = self._run, decision.environment
+        due = ContextDue() if decision.context_follows else None
+        if due:
+            self._followed = None
+        if target is None:
+            if due:
+                run.update_turn(lambda turn: replace(turn, pending=due))
+            return
+        mark = target if isinstance(target, MarkRecord) else None
+        number = (target.checkpoint or 0) if isinstance(target, MarkRecord) else target
+        turn = replace(run.turn.between_steps(), step=number, pending=due, mark=mark.id if mark else run.turn.mark)
+        # A call that runs again keeps the answer that it was given.
+        turn = replace(turn, answered=run.turn.answered)
+        record = rewind.rewind(run, Request("align", number, mark=mark, turn=turn))
+        if reverted := record.facts.reverted:
+            put_back = f"Put back {reverted.count} changed path(s) to match the conversation."
+            warn(run.name, f"{put_back} What was there is checkpoint {record.saved} of the run {run.name}.")
+        if run.state.context and not due:
+            self._remark = self._harness.realigned(saved_context(run.history, run.state.context))
+
+    def _last_shown(self, due: ContextDue) -> Context | None:
+        """The newest context that a model may have been given before the rewind."""
+        history = self._run.history
+        if due.origin is None or due.rewind is None:
+            return None
+        origin = history.checkpoints[due.origin]
+        # The agent's own rewinds quote all of their present. A person's live one may hold a message just typed.
+        is_quoted = history.rewinds[due.rewind].kind in BY_THE_AGENT
+        if not is_quoted and origin.summary.last_message and origin.parent is not None:
+            origin = history.checkpoints[origin.parent]
+        return saved_context(history, origin.context) if origin.context else None
+
+
+def _holds(transcript: Sequence[Message]) -> memory.Holds:
     notes = [message.text for message in transcript if message.role == "note"]
-    return lambda text: any(text in note for note in notes)
+    return lambda text: any(text in each for each in notes)
 
 
-def apply(run: LiveRun, request: Request, context: Context, can_restore: CanRestore | None) -> None:
-    """Moves the environment. `follow` then moves the context."""
-    history = run.history
-    target = saved_context(run, history.checkpoint(request.target).context)
-    if can_restore:
-        can_restore(target)
-    request.context = context.to_json()
-    request.run_notes |= SETTLED | {"said": None}
-    if request.kind == "model":
-        abandoned = history.abandoned_by(request.target)
-        known = {id for id, _ in steps.said(history.lineage(request.target))}
-        later = dict([*steps.said(abandoned), *request.notes.get("said", ())])
-        said = [[id, text] for id, text in later.items() if id not in known]
-        request.facts |= {"said": [text for _, text in said], "check": _failed_check(run, request)}
-        request.run_notes["said"] = said or None
-        request.leave_environment = "environment" in run.config.ablate
-    rewinding.rewind(run, request)
-
-
-def follow(run: LiveRun, note: dict[str, Any], context: Context, can_restore: CanRestore | None) -> Change:
-    history = run.history
-    target = saved_context(run, history.checkpoints[note["checkpoint"]].context)
-    if can_restore:
-        can_restore(target)
-    if "move" not in note:
-        return Change(target, carried=new_input(context, target))
-
-    move = history.moves[note["move"]]
-    ablated = run.config.ablate if move.kind == "model" else []
-    joined = context if "context" in ablated else target
-    text = None if "memory" in ablated else memory.render(history, move, holds(joined.transcript))
-    # What a live rewind saved includes the message that was just typed, so look one checkpoint earlier.
-    origin = history.checkpoints[note["origin"]]
-    if move.kind != "model" and "anchor" in origin.notes and origin.parent is not None:
-        origin = history.checkpoints[origin.parent]
-    carried = new_input(context, saved_context(run, origin.context)) if origin.context else []
-    event = {"type": "agentrewind.rewind", "run": run.name, "checkpoint": move.target, "saved": move.saved}
-    event |= {"by": move.facts.get("by", move.kind), "lesson": move.lesson, "memory": text}
-    return Change(None if joined is context else target, text, carried, event)
-
-
-def new_input(present: Context, seen: Context) -> list[str]:
-    """The user messages at the end of the context that no model has been shown yet."""
-    known, ids = {message.id for message in seen.transcript}, []
-    for message in reversed(present.transcript):
-        if message.role != "user" or message.id in known:
-            break
-        ids.append(message.id)
-    return ids[::-1]
-
-
-def _failed_check(run: LiveRun, request: Request) -> str | None:
-    recorded = [*(each.notes for each in run.history.abandoned_by(request.target)), request.notes]
-    checks: dict[str, Any] = next((notes["checks"] for notes in reversed(recorded) if "checks" in notes), {})
-    return f"`{checks['failed']}`: {checks['detail']}" if checks.get("failed") else None
+def _said_since(earlier: Context, present: Context) -> list[Message]:
+    """The users' messages that come after all that `earlier` has."""
+    known = {message.id for message in earlier.transcript}
+    start = max((index + 1 for index, each in enumerate(present.transcript) if each.id in known), default=0)
+    return [message for message in present.transcript[start:] if message.role == "user"]

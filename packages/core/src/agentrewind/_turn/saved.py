@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentrewind._config import RewindConfig, load_config
-from agentrewind._errors import NotFound
+from agentrewind._errors import NotFound, RewindError
 from agentrewind._run.history import find_run
-from agentrewind._run.portable import has_own_details
+from agentrewind._store.state import ContextDue
 from agentrewind._store.store import Store, StorePath, locate
+from agentrewind._text import clip
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class SavedRun:
     harness: str | None
     config: RewindConfig
     details: Mapping[str, Any]
-    """As last given to `Recovery`."""
+    """As last given to `Turn.open`."""
     details_were_pulled: bool
     """Whether `details` may have come from a mirror, and so from someone else. Send no secret where they say."""
     status: str | None
@@ -31,7 +32,16 @@ def saved_run(name: str, store: StorePath = None) -> SavedRun | None:
             run = find_run(opened, name)
     except NotFound:
         return None
-    notes, settings = run.cursor.notes, run.settings
-    status = None if "follow" in notes else notes.get("status")
-    config, details = load_config(settings["config"]), notes.get("details") or {}
-    return SavedRun(run.workspace, settings["harness"], config, details, not has_own_details(run), status)
+    settings, turn = run.settings, run.state.turn
+    status = None if isinstance(turn.pending, ContextDue) else turn.ending
+    config = load_config(settings.config)
+    return SavedRun(run.workspace, settings.harness, config, settings.details, settings.details_were_pulled, status)
+
+
+def run_to_resume(name: str, harness: str, store: StorePath = None) -> SavedRun:
+    """The same, but it must exist and be that harness's."""
+    if not (saved := saved_run(name, store)):
+        raise RewindError(f"There is no run called {clip(name, 80)}. `agentrewind runs` lists them.")
+    if saved.harness != harness:
+        raise RewindError(f"The run {name} was not made by {harness}. Resume it from the program that made it.")
+    return saved

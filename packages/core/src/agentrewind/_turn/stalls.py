@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from agentrewind._hooks import Action, Stall, Step, hookimpl
+from agentrewind._hooks import Action, Stall, Step
 from agentrewind._text import clip
 from agentrewind._turn.tools import LIST
 
@@ -15,8 +15,13 @@ _WAITING = re.compile(
 )
 
 
-@hookimpl(specname="agentrewind_stall")
-def agentrewind_stall_files_flip(steps: Sequence[Step]) -> Stall | None:
+def find(steps: Sequence[Step]) -> list[Stall]:
+    """The strongest evidence comes first."""
+    signals = _regression, _same_check, _same_action, _files_flip
+    return [stall for signal in signals if (stall := signal(steps))]
+
+
+def _files_flip(steps: Sequence[Step]) -> Stall | None:
     recent = _this_attempt(steps)
     for path, (old, new) in steps[-1].versions.items():
         edits = [step for step in recent if path in step.versions][:_REPEATS]
@@ -34,8 +39,7 @@ def agentrewind_stall_files_flip(steps: Sequence[Step]) -> Stall | None:
     return None
 
 
-@hookimpl(specname="agentrewind_stall")
-def agentrewind_stall_same_action(steps: Sequence[Step]) -> Stall | None:
+def _same_action(steps: Sequence[Step]) -> Stall | None:
     recent = _this_attempt(steps)
     for action in steps[-1].actions:
         if action.tool == LIST or _waits(action):
@@ -47,8 +51,7 @@ def agentrewind_stall_same_action(steps: Sequence[Step]) -> Stall | None:
     return None
 
 
-@hookimpl(specname="agentrewind_stall")
-def agentrewind_stall_same_check(steps: Sequence[Step]) -> Stall | None:
+def _same_check(steps: Sequence[Step]) -> Stall | None:
     if not (failed := steps[-1].failed):
         return None
     attempt = takewhile(lambda step: not step.after_rewind, reversed(steps))
@@ -59,8 +62,7 @@ def agentrewind_stall_same_check(steps: Sequence[Step]) -> Stall | None:
     return Stall(f"the check `{clip(failed, 80)}` has failed again", streak[-1].checkpoint)
 
 
-@hookimpl(specname="agentrewind_stall")
-def agentrewind_stall_regression(steps: Sequence[Step]) -> Stall | None:
+def _regression(steps: Sequence[Step]) -> Stall | None:
     if not (failed := steps[-1].failed):
         return None
     now = steps[-1]

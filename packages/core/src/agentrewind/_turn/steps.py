@@ -1,75 +1,134 @@
-"""Sums up what happened between two checkpoints."""
+"""Gives each step of a conversation its checkpoint."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from blake3 import blake3
-
-from agentrewind._hooks import Action, Step
-from agentrewind._store.records import CheckpointRecord
-from agentrewind._text import clip
-from agentrewind._turn.context import Message
-
-_ACTIONS_KEPT = 12
-_SAID_LIMIT = 24_000
-
-
-def summarize(new: Sequence[Message]) -> dict[str, Any]:
-    """The notes of a checkpoint, from the messages that its parent did not have."""
-    results = {message.answers: message for message in new if message.answers}
-    actions = []
-    for call in [call for message in new for call in message.calls][-_ACTIONS_KEPT:]:
-        result = results.get(call.id)
-        text, failed = (result.text, result.failed) if result else ("", False)
-        digests = _digest([call.tool, call.arguments]), _digest(text)
-        actions.append([clip(call.tool, 60), describe(call.arguments, 300), clip(text, 200), failed, *digests])
-    said = [[message.id, _bounded(message.text)] for message in new if message.role == "user"]
-    replies = [clip(each.text, 200) for each in new if each.role == "assistant" and not each.calls]
-    return {key: value for key, value in {"actions": actions, "said": said, "reply": replies[-1:]}.items() if value}
+from agentrewind._errors import RewindError
+from agentrewind._run.history import History
+from agentrewind._run.live import LiveRun
+from agentrewind._run.tolerance import tolerated
+from agentrewind._store.objects import Ref
+from agentrewind._store.records import CheckpointRecord, StepSummary
+from agentrewind._store.state import ContextDue, RunState, TurnState
+from agentrewind._turn import summaries
+from agentrewind._turn.context import Context, Message
 
 
-def describe(arguments: Mapping[str, Any], limit: int) -> str:
-    if len(arguments) == 1:
-        return clip(str(*arguments.values()), limit)
-    return clip(", ".join(f"{key}={clip(str(value), limit // 3)}" for key, value in arguments.items()), limit)
+def saved_context(history: History, ref: Ref | None) -> Context:
+    if ref is None:
+        raise RewindError("That checkpoint was taken before the agent started, so it has no conversation.")
+    return Context.from_json(history.context(ref))
 
 
-def actions(record: CheckpointRecord) -> list[Action]:
-    return [Action(*action) for action in record.notes.get("actions", ())]
+class Steps:
+    def __init__(self, run: LiveRun) -> None:
+        self.is_new = False
+        """Whether the harness has a conversation with no checkpoint yet. The run's state is then another's."""
+        self._run = run
+        self._taken: int | None = None
+        """The last checkpoint of this turn."""
+        self._known: tuple[int | None, set[str]] = (None, set())
+        """A checkpoint, and the ids of its messages."""
 
+    def save(self, context: Context) -> bool:
+        """Whether it took a checkpoint. Where only notes have come since the last one, that is amended instead."""
+        run = self._run
+        if self._taken == run.state.head and self._awaits_model() and self._has_only_new_notes(context):
+            self._notice_changes()
+            if run.turn.phase == "saved" and not run.state.foreign:
+                self.amend(context)
+                return False
+        self._checkpoint(context)
+        return True
 
-def to_step(record: CheckpointRecord) -> Step:
-    checks = record.notes.get("checks", {})
-    return Step(
-        checkpoint=record.id,
-        parent=record.parent,
-        actions=actions(record),
-        changed_count=record.changed_count,
-        versions=record.versions,
-        passed=checks.get("passed", ()),
-        failed=checks.get("failed"),
-        after_rewind="rewound" in record.notes,
-        progress=checks.get("progress", 0.0),
-    )
+    def amend(self, context: Context) -> None:
+        """Give the checkpoint just taken the context that the model is about to get."""
+        run = self._run
+        with tolerated(run, "The checkpoint could not be updated"), run.working():
+            if not self._awaits_model() or run.state.head is None:
+                return
+            record, ref = run.history.checkpoints[run.state.head], run.put_context(context.to_json())
+            # People's words as the model gets them, so that a rewind carries nothing that a guard took out.
+            now = {message.id: message for message in context.transcript}
+            said = tuple(
+                summaries.quote(run.store.objects, now[each.id], each.call) if each.id in now else each
+                for each in record.summary.said
+            )
+            amended = replace(record, context=ref, summary=replace(record.summary, said=said))
+            if amended != record:
+                run.commit(replace(run.state, context=ref), amended)
+            self.has_reached(context)
 
+    def save_ending(self, context: Context) -> None:
+        """A last reply needs no checkpoint of its own, unless something has changed along with it."""
+        run = self._run
+        self._notice_changes()
+        with tolerated(run, "The end of the turn could not be saved"):
+            if self.is_new or run.turn.phase != "saved" or run.turn.checks:
+                self._checkpoint(context)
+            else:
+                with run.working():
+                    run.commit(replace(run.state, context=run.put_context(context.to_json())))
 
-def said(records: Iterable[CheckpointRecord]) -> list[list[str]]:
-    """The id and text of each user message that these checkpoints added."""
-    return [message for record in records for message in record.notes.get("said", ())]
+    def has_reached(self, context: Context) -> None:
+        """The head has these messages, so they are not news at the next step."""
+        self._known = (self._run.state.head, {message.id for message in context.transcript})
 
+    def summarize(self, context: Context) -> StepSummary:
+        """What has happened since the head. Commit it in the same `working`, as it may name new objects."""
+        run, new = self._run, self._new_messages(context)
+        turn = TurnState() if self.is_new else run.turn
+        return StepSummary(
+            last_message=context.transcript[-1].id if context.transcript else None,
+            previous_step=turn.step,
+            actions=summaries.actions(new),
+            said=(*turn.said, *summaries.said(run.store.objects, new, context.transcript, turn.answered)),
+            reply=summaries.reply(new),
+            checks=turn.checks,
+            rewind=turn.pending.rewind if isinstance(turn.pending, ContextDue) else None,
+        )
 
-def reworded(record: CheckpointRecord, transcript: Sequence[Message]) -> CheckpointRecord:
-    """With its user messages as the model gets them, so that a rewind carries nothing that a guard took out."""
-    now = {message.id: _bounded(message.text) for message in transcript if message.role == "user"}
-    messages = [[id, now.get(id, text)] for id, text in said([record])]
-    return replace(record, notes=record.notes | {"said": messages}) if messages else record
+    def _checkpoint(self, context: Context) -> None:
+        run = self._run
 
+        def describe(state: RunState) -> tuple[RunState, CheckpointRecord]:
+            turn = replace(state.turn.between_steps(), step=len(run.history.checkpoints))
+            if turn.ending and not self._has_only_new_notes(context):
+                turn = replace(turn, ending=None)
+            if self.is_new:
+                state, turn = replace(state, head=None), replace(turn, failures=None, task=0)
+            state = replace(state, context=run.put_context(context.to_json()), turn=turn)
+            return run.new_checkpoint(state, "step", summary=self.summarize(context))
 
-def _bounded(text: str) -> str:
-    return text if len(text) <= _SAID_LIMIT else f"{text[:_SAID_LIMIT]} [cut]"
+        try:
+            self._taken = run.checkpoint(describe).id
+        except RewindError:
+            self._taken = None
+            if not self.is_new and isinstance(run.turn.pending, ContextDue):
+                # The agent goes on from the rewind's target, and must not be sent back there by the next turn.
+                with suppress(RewindError):
+                    run.update_turn(lambda turn: replace(turn, step=run.state.head, pending=None))
+            raise
+        self.is_new = False
+        self.has_reached(context)
 
+    def _awaits_model(self) -> bool:
+        """Whether the step's checkpoint is the head, and the agent has done nothing since."""
+        turn = self._run.turn
+        is_untouched = turn.phase in ("saved", "drifted") and not (turn.pending or turn.checks)
+        return not self.is_new and turn.step == self._run.state.head and is_untouched
 
-def _digest(value: Any) -> str:
-    return blake3(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest(8)
+    def _has_only_new_notes(self, context: Context) -> bool:
+        return all(each.role == "note" for each in self._new_messages(context))
+
+    def _notice_changes(self) -> None:
+        with tolerated(self._run, "The files could not be saved"):
+            self._run.set_agent_active(True)
+
+    def _new_messages(self, context: Context) -> list[Message]:
+        history = self._run.history
+        head = None if self.is_new else history.head
+        if self._known[0] != head:
+            ref = None if head is None else history.checkpoints[head].context
+            self._known = (head, {each.id for each in saved_context(history, ref).transcript} if ref else set())
+        return [message for message in context.transcript if message.id not in self._known[1]]

@@ -1,16 +1,17 @@
 """Gives each checkpoint's conversation as a change to an earlier one, so that the page holds a message once."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, reduce
 from itertools import compress, count, islice
-from operator import ne
+from operator import iadd, ne
 from typing import Any
 
 from agentrewind._errors import DamagedStore
 from agentrewind._run.history import History
+from agentrewind._store import contexts
+from agentrewind._store.contexts import Keys
 from agentrewind._store.objects import Ref
 from agentrewind._view.messages import TRANSCRIPT, Messages
-from agentrewind._view.splitting import Splitter
 
 type Piece = int | tuple[int, int]
 """A message's number, or the start and length of a stretch of the earlier conversation."""
@@ -21,9 +22,9 @@ MOST_PIECES = 100_000
 class Conversations:
     def __init__(self, history: History, messages: Messages) -> None:
         self._history, self._messages = history, messages
-        # A harness's own state follows its transcript, and repeats it.
-        last = TRANSCRIPT if history.run.settings.get("harness") else None
-        self._items = lru_cache(4)(Splitter(history.store.objects, messages.number, last).items)
+        self._objects = history.store.objects
+        self._items = lru_cache(4)(self._read)
+        self._sections: dict[tuple[Keys, Ref], list[int]] = {}
         self._bases: dict[int | None, int | None] = {None: None}
         """For each checkpoint, the nearest one at or above it whose conversation the page has."""
         self._room = MOST_PIECES
@@ -37,7 +38,7 @@ class Conversations:
 
     def since_head(self) -> dict[str, Any] | None:
         """A turn's last reply comes after its last checkpoint."""
-        head, newest = self._history.head, self._history.run.cursor.context
+        head, newest = self._history.head, self._history.run.state.context
         if head is None or newest in (None, self._history.checkpoints[head].context):
             return None
         return self._since(head, newest)
@@ -49,7 +50,7 @@ class Conversations:
         try:
             earlier = [] if base is None else self._items(self._history.checkpoints[base].context)
             pieces = list(islice(_pieces(earlier, self._items(context)), self._room + 1))
-        except (DamagedStore, ValueError) as error:
+        except (DamagedStore, ValueError, RecursionError) as error:
             return {"damage": f"This conversation is damaged: {error}."}
         if len(pieces) > self._room:
             return {"note": "This conversation is left out, to keep the page small. `agentrewind show` prints it."}
@@ -58,6 +59,38 @@ class Conversations:
             "base": base,
             "pieces": [self._messages.use(each) if isinstance(each, int) else each for each in pieces],
         }
+
+    def _read(self, context: Ref) -> list[int]:
+        """The numbers of its messages: the items of its outermost lists, and the values that are in no list."""
+        lists = contexts.long_lists(self._objects, context)
+        # A harness's own state repeats its transcript.
+        is_harness = bool(self._history.run.settings.harness)
+        if is_harness and TRANSCRIPT in lists:
+            return self._section(TRANSCRIPT, lists[TRANSCRIPT])
+        outline = contexts.outline(self._objects, context)
+        if is_harness and isinstance(outline, dict):
+            outline = {key: outline[key] for key in TRANSCRIPT if key in outline}
+        return self._within((), outline, lists)
+
+    def _within(self, keys: Keys, value: Any, lists: dict[Keys, Ref]) -> list[int]:
+        if keys in lists:
+            return self._section(keys, lists[keys])
+        if isinstance(value, dict):
+            return _joined(self._within((*keys, key), item, lists) for key, item in value.items())
+        return [self._messages.number(keys, item) for item in (value if isinstance(value, list) else [value])]
+
+    def _section(self, keys: Keys, ref: Ref) -> list[int]:
+        """What lies below it is read once, however many contexts share it."""
+        if not (below := contexts.sections(self._objects, ref)):
+            return [self._messages.number(keys, each) for each in contexts.read_batch(self._objects, ref)]
+        for each in below:
+            if (keys, each) not in self._sections:
+                self._sections[keys, each] = self._section(keys, each)
+        return _joined(self._sections[keys, each] for each in below)
+
+
+def _joined(lists: Iterable[list[int]]) -> list[int]:
+    return reduce(iadd, lists, [])
 
 
 def _pieces(earlier: list[int], now: list[int]) -> Iterator[Piece]:

@@ -25,7 +25,8 @@ _CHARACTERS_SHOWN = 40_000
 class Diffs:
     def __init__(self, history: History, files: SavedFiles, secrets: Secrets) -> None:
         self._files, self._secrets = files, secrets
-        self._workdir: str | None = history.run.settings.get("container", {}).get("workdir")
+        container = history.run.settings.container
+        self._workdir = container["workdir"] if container else None
         # Half is shared out evenly, so that early steps cannot leave nothing for the late ones.
         self._share = BUDGET // 2 // max(len(history.checkpoints), 1)
         self._spare = BUDGET // 2

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from agentrewind._run.history import History
-from agentrewind._store.records import CheckpointRecord, EffectRecord, MoveRecord
+from agentrewind._store.records import CheckpointRecord, EffectRecord, RewindRecord
 
 _LANES_IN_TIME_ORDER = 3
 """From here on the largest branch keeps its lane, so each further lane needs twice the checkpoints."""
@@ -23,7 +23,7 @@ class Row:
     """Whether it leaves its parent's lane."""
     rails: tuple[bool, ...]
     """For each lane up to its own, whether a line goes on below it."""
-    moves: list[MoveRecord] = field(default_factory=list)
+    rewinds: list[RewindRecord] = field(default_factory=list)
     """Those that left from here."""
     effects: list[EffectRecord] = field(default_factory=list)
 
@@ -37,8 +37,8 @@ def arrange(history: History) -> list[list[Row]]:
     tree = _Tree(history)
     conversations = [list(tree.rows(root)) for root in tree.children[None]]
     rows = {row.record.id: row for conversation in conversations for row in conversation}
-    for move in history.moves:
-        rows[move.saved].moves.append(move)
+    for rewind in history.rewinds:
+        rows[rewind.saved].rewinds.append(rewind)
     for effect in history.effects if rows else ():
         # The checkpoint that follows an effect may not have been taken yet.
         rows[effect.before if effect.before in rows else effect.after or 0].effects.append(effect)
@@ -80,7 +80,7 @@ def _tips(history: History) -> list[int]:
     """Where each conversation was left."""
     roots: list[int] = []
     tips: dict[int, int] = {}
-    targets = {move.saved: move.target for move in history.moves}
+    targets = {rewind.saved: rewind.target for rewind in history.rewinds}
     for record in history.checkpoints:
         roots.append(record.id if record.parent is None else roots[record.parent])
         tips[roots[-1]] = record.id

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from agentrewind._store.contexts import Keys
 from agentrewind._text import clip, printable
 from agentrewind._turn.context import Context
 from agentrewind._view.embedding import weight
 from agentrewind._view.secrets import Secrets
-from agentrewind._view.splitting import Keys
 
 TRANSCRIPT: Keys = ("transcript",)
 BUDGET = 16_000_000
@@ -30,7 +30,8 @@ class Messages:
         self._numbers: dict[tuple[Keys, str], int] = {}
         self._used: dict[int, int] = {}
 
-    def number(self, keys: Keys, source: str) -> int:
+    def number(self, keys: Keys, message: Any) -> int:
+        source = json.dumps(message)
         number = self._numbers.setdefault((keys, source), len(self._items))
         if number == len(self._items):
             self._items.append((keys, source))
@@ -52,10 +53,7 @@ class Messages:
 
 def _interpret(keys: Keys, source: str) -> _Shown:
     """A context that was given to `Run` is any JSON value."""
-    try:
-        value = json.loads(source)
-    except (ValueError, RecursionError):
-        return _Shown(".".join(keys) or "value", source, [])
+    value = json.loads(source)
     if keys == TRANSCRIPT and isinstance(value, list):
         with suppress(TypeError, ValueError):
             (message,) = Context.from_json({"transcript": [value], "state": None, "pointer": None}).transcript

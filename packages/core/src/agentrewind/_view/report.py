@@ -7,9 +7,9 @@ from typing import Any
 
 from agentrewind._run import memory
 from agentrewind._run.history import History
-from agentrewind._store.records import CheckpointRecord, EffectRecord, MoveRecord
+from agentrewind._store.records import CheckpointRecord, CheckResults, EffectRecord, RewindRecord
 from agentrewind._text import clip, printable, shown
-from agentrewind._turn import checks, steps
+from agentrewind._turn import checks
 from agentrewind._view import layout, words
 from agentrewind._view.conversations import Conversations
 from agentrewind._view.diffs import Diffs
@@ -36,7 +36,7 @@ def build(history: History, *, live: bool, store: Path | None, with_secrets: boo
     return {
         "name": printable(run.name),
         "workspace": shown(os.path.basename(run.workspace) or run.workspace),
-        "harness": run.settings.get("harness"),
+        "harness": run.settings.harness,
         "state": words.state(run, live),
         "head": history.head,
         "command": _rewind_command(run.name, store),
@@ -58,13 +58,13 @@ def _row(history: History, row: Row, secrets: Secrets) -> dict[str, Any]:
         "tag": tag and clip(secrets.mask(tag), 60),
         "title": clip(secrets.mask(title), 200),
         "kind": words.KINDS.get(record.kind),
-        "failed": any(action.failed for action in steps.actions(record)),
+        "failed": any(action.failed for action in record.summary.actions),
         "changed": record.changed_count,
         "uncaptured": [clip(secrets.mask(each), 200) for each in record.uncaptured],
-        "checks": "checks" in record.notes and _checks(record.notes["checks"], secrets),
-        "moves": [_move(move, secrets) for move in row.moves],
+        "checks": record.summary.checks and _checks(record.summary.checks, secrets),
+        "moves": [_rewind(rewind, secrets) for rewind in row.rewinds],
         "effects": [_effect(effect, record, secrets) for effect in row.effects],
-        "unreachable": record.context is None and bool(history.run.settings.get("harness")),
+        "unreachable": record.context is None and bool(history.run.settings.harness),
         "forks": row.forks,
     }
     place = {"id": record.id, "parent": record.parent, "lane": row.lane, "created": int(record.created)}
@@ -72,36 +72,36 @@ def _row(history: History, row: Row, secrets: Secrets) -> dict[str, Any]:
 
 
 def _headline(record: CheckpointRecord) -> tuple[str | None, str]:
-    notes = record.notes
-    if actions := steps.actions(record):
+    summary = record.summary
+    if actions := summary.actions:
         more = f" +{len(actions) - 1}" if len(actions) > 1 else ""
         return actions[0].tool + more, actions[0].arguments
-    if "rewound" in notes:
+    if summary.rewind is not None:
         return None, "came back here with a lesson"
-    if "said" in notes:
-        return "user", notes["said"][-1][1]
-    if "reply" in notes:
-        return "reply", notes["reply"][-1]
+    if summary.said:
+        return "user", summary.said[-1].text
+    if summary.reply is not None:
+        return "reply", summary.reply
     return None, words.KINDS.get(record.kind) or ", ".join(record.changed[:3])
 
 
-def _checks(recorded: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+def _checks(recorded: CheckResults, secrets: Secrets) -> dict[str, Any]:
     return {
         "tally": checks.tally(recorded),
         "words": checks.tally(recorded, in_words=True),
-        "share": checks.reach(recorded) / (recorded["total"] or 1),
-        "passed": [clip(secrets.mask(name), 200) for name in recorded["passed"]],
-        "failed": clip(secrets.mask(recorded.get("failed") or ""), 200),
-        "detail": printable(secrets.mask(recorded.get("detail") or "")),
+        "share": checks.reach(recorded) / (recorded.total or 1),
+        "passed": [clip(secrets.mask(name), 200) for name in recorded.passed],
+        "failed": clip(secrets.mask(recorded.failed or ""), 200),
+        "detail": printable(secrets.mask(recorded.detail)),
     }
 
 
-def _move(move: MoveRecord, secrets: Secrets) -> dict[str, Any]:
+def _rewind(rewind: RewindRecord, secrets: Secrets) -> dict[str, Any]:
     return {
-        "target": move.target,
-        "words": words.move(move),
-        "lesson": printable(secrets.mask(move.lesson or "")),
-        "facts": [printable(secrets.mask(fact)) for fact in memory.facts(move.facts)],
+        "target": rewind.target,
+        "words": words.rewind(rewind),
+        "lesson": printable(secrets.mask(rewind.lesson or "")),
+        "facts": [printable(secrets.mask(fact)) for fact in memory.facts(rewind.facts)],
     }
 
 

@@ -8,7 +8,7 @@ from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.tree import FILE, Entry, PathChange, Trees, is_directory
 from agentrewind._errors import DamagedStore
 from agentrewind._run.history import History
-from agentrewind._store import records
+from agentrewind._store import tables
 from agentrewind._store.objects import NODE, Ref
 from agentrewind._view.secrets import Secrets
 
@@ -20,7 +20,7 @@ class OnlyInImage(Exception):
 class SavedFiles:
     def __init__(self, history: History) -> None:
         self._history, self._objects = history, history.store.objects
-        self._copies = records.load_image_copies(history.store.db, history.run.id)
+        self._copies = tables.load_image_copies(history.store.db, history.run.id)
         self._load = cache(self._workspace)
         self._whole = True
         self.trees = Trees(self._objects)

@@ -33,9 +33,9 @@ def draw(history: History, columns: int | None, *, ascii_only: bool = False) -> 
                 (_node(row, history.head), str(row.record.id), _time(row.record.created), _summary(history, row))
             ]
             entries += [(rails, "!", "", f"{words.effect(each)}: {each.summary}") for each in row.effects]
-            for move in row.moves:
-                lesson = f": {clip(move.lesson, 300)}" if move.lesson else ""
-                entries.append((rails, "", _time(move.created), f"<- {words.move(move)}{lesson}"))
+            for rewind in row.rewinds:
+                lesson = f": {clip(rewind.lesson, 300)}" if rewind.lesson else ""
+                entries.append((rails, "", _time(rewind.created), f"<- {words.rewind(rewind)}{lesson}"))
             for graph, number, time, text in entries:
                 margin = f"{graph:{width}}  {number:>{digits}}  {time:8}  "
                 for line in _wrapped(text, columns and max(columns - len(margin), _NARROWEST_TEXT)):

@@ -1,10 +1,12 @@
 """What a person is told that a record means."""
 
-from agentrewind._store.records import EffectRecord, MoveRecord, RunRow
+from agentrewind._store.records import EffectRecord, RewindRecord
+from agentrewind._store.state import ContextDue, RunRow
 
 KINDS = {"present": "saved before a rewind", "partial": "saved during an interrupted rewind"}
-_MOVES = {
+_REWINDS = {
     "model": "the agent rewound",
+    "stall": "the agent rewound",
     "direct": "rewound",
     "fork": "forked, going back",
     "undo": "undone, back",
@@ -14,17 +16,16 @@ _MOVES = {
 
 
 def state(run: RunRow, live: bool) -> str:
-    notes = run.cursor.notes
+    turn = run.state.turn
     if live:
         return "live"
-    if run.cursor.restoring:
+    if run.state.restoring:
         return "half-rewound"
-    return "crashed" if "live" in notes else "rewound" if "follow" in notes else notes.get("status", "idle")
+    return "crashed" if turn.is_open else "rewound" if isinstance(turn.pending, ContextDue) else turn.ending or "idle"
 
 
-def move(record: MoveRecord) -> str:
-    kind = "fork" if record.facts.get("by") == "fork" else record.kind
-    return f"{_MOVES[kind]} to {record.target}"
+def rewind(record: RewindRecord) -> str:
+    return f"{_REWINDS[record.kind]} to {record.target}"
 
 
 def effect(record: EffectRecord) -> str:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -13,13 +13,11 @@ from langchain_core.language_models import BaseChatModel
 
 from agentrewind import RewindError, plugins
 from agentrewind.endpoints import KEY_VARIABLES
+from agentrewind_langgraph import RewindMiddleware, rewind_tools
 from agentrewind_langgraph._agent.calls import Caller, Tokens
 from agentrewind_langgraph._agent.display import Display, say
 from agentrewind_langgraph._agent.job import HARNESS, Job
 from agentrewind_langgraph._agent.steering import ModelFailed, Steering
-from agentrewind_langgraph._middleware import RewindMiddleware
-from agentrewind_langgraph._settings import Settings
-from agentrewind_langgraph._tools import shell_tool
 
 _PROMPT = (
     "You are a careful software engineer working in a repository. Use the shell to read, change and test it. "
@@ -29,28 +27,26 @@ _PROMPT = (
 )
 
 
-class _JobSettings(Settings):
-    harness = HARNESS
-    withheld = KEY_VARIABLES
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job.workspace, job.config, job.store, ())
-        self.resume, self._name = job.name if job.resuming else None, job.name
-        self.details = job.details
-
-    def name(self, workspace: str, thread: Any, namespace: Sequence[str]) -> str:
-        return self._name
-
-
 def work(job: Job, client: BaseChatModel) -> str:
     """Runs the agent to its end, and returns the run's status."""
     stop, display = threading.Event(), Display(job)
-    recovery = RewindMiddleware(job.workspace, job.config)
-    recovery._settings = _JobSettings(job)
+    rewinding = RewindMiddleware(
+        job.workspace,
+        job.config,
+        store=job.options.store,
+        run=job.name,
+        resume=job.name if job.resuming else None,
+        harness=HARNESS,
+        details=job.details,
+        withheld=KEY_VARIABLES,
+        stop=stop,
+    )
     caller = Caller(job.model, stop)
-    middleware: list[Any] = [recovery, _limit(job.max_steps), Steering(client, caller)]
-    agent = create_agent(client, [shell_tool(stop)], system_prompt=_PROMPT, middleware=middleware)
-    task: Any = {"messages": [("user", job.task)] if job.task else []}
+    middleware: list[Any] = [rewinding, _limit(job.options.max_steps), Steering(client, caller)]
+    # `shell=True` would list it first, and providers bind a saved run's reasoning to the order of its tools.
+    shell, *_ = rewind_tools(shell=True)
+    agent = create_agent(client, [shell], system_prompt=_PROMPT, middleware=middleware)
+    task: Any = {"messages": [("user", job.options.task)] if job.options.task else []}
 
     say(f"Run {job.name} in {job.place}, with {job.model}.")
     say(job.caution)

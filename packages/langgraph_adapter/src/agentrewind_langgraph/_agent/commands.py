@@ -1,8 +1,6 @@
 """The options of `run` and `demo`. LangChain is slow to import, so it waits until they have been checked."""
 
-import os
 import re
-import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -39,26 +37,14 @@ def run(
     store: Annotated[Path | None, typer.Option(help="Default: AGENTREWIND_STORE, else your data directory.")] = None,
 ) -> None:
     """Run a coding agent that can rewind. Without --image, its commands run on this machine, with your rights."""
-    from agentrewind_langgraph._agent.job import Job
+    from agentrewind_langgraph._agent.job import Job, Options
 
     if re.search("[\ud800-\udfff]", task or ""):
         raise RewindError("The task is not valid UTF-8. Convert it, or type it again.")
-    if resume is None:
-        directory = os.path.realpath(os.path.expanduser(workspace or "."))
-        made_up = re.sub(r"[^\w.]+", "-", os.path.basename(directory))[:40].strip("-")
-        job = Job.new(name or f"{made_up or 'run'}-{uuid.uuid4().hex[:6]}", directory, task, store)
-        if image:
-            if workspace and not os.path.isdir(directory):
-                raise RewindError(f"The workspace {directory} is not a directory. Create it first.")
-            job.docker = {"image": image, "directory": directory if workspace else None}
-    elif name or image:
+    if resume is not None and (name or image):
         raise RewindError("--name and --image are for a new run, so they cannot go with --resume.")
-    else:
-        job = Job.resumed(resume, workspace, task, store)
-    job.configure(config, check or [])
-    job.choose_model(model, provider, base_url)
-    job.max_steps = max_steps
-    _finish(job)
+    options = Options(task, workspace, model, provider, base_url, check or (), config, max_steps, store)
+    _finish(Job.new(name, image, options) if resume is None else Job.resumed(resume, options))
 
 
 def demo(
@@ -74,10 +60,7 @@ def _finish(job: "Job") -> None:
     from agentrewind_langgraph._agent.agent import work
 
     client = job.model.connect()
-    job.enter_container()
-    try:
-        status = work(job, client)
-    finally:
-        job.leave_unused_container()
+    with job.placed() as placed:
+        status = work(placed, client)
     if status not in ("finished", "passed"):
         raise typer.Exit(1)

@@ -14,9 +14,10 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
 from agentrewind import RewindError
+from agentrewind.adapter import load_config
 from agentrewind_langgraph._agent.agent import work
 from agentrewind_langgraph._agent.display import say
-from agentrewind_langgraph._agent.job import Job
+from agentrewind_langgraph._agent.job import Job, Options
 from agentrewind_langgraph._agent.providers import CHAT, Model
 
 _TASK = "Make check.py pass."
@@ -82,9 +83,8 @@ def _perform(workspace: Path, store: Path) -> None:
     before = _fixtures(workspace)
     say("The model in this demo is scripted, so it shows how a rewind works and not that it helps.")
     say(f"Task: {_TASK}\n")
-    job = Job("demo", str(workspace), _TASK, store)
-    job.model = Model(CHAT, "a scripted model", url="")
-    job.configure(None, [_CHECK])
+    config, model = load_config({"checks": [_CHECK]}), Model(CHAT, "a scripted model", url="")
+    job = Job("demo", str(workspace), Options(_TASK, store=store), config, model)
     replies = [
         AIMessage("", tool_calls=[{"id": f"call_{number}", "name": tool, "args": arguments}])
         for number, (tool, arguments) in enumerate(_CALLS)

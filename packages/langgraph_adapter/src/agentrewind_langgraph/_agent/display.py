@@ -8,7 +8,7 @@ from langgraph.types import Overwrite
 
 from agentrewind.adapter import Message, ToolCall, clip, printable
 from agentrewind.plugins import Event, hookimpl
-from agentrewind_langgraph import _messages
+from agentrewind_langgraph import transcript
 from agentrewind_langgraph._agent.job import Job
 
 _LINES = 12
@@ -45,9 +45,9 @@ class Display:
         for written in filter(None, update.values()):
             messages = written.get("messages", ())
             if isinstance(messages, Overwrite):
-                messages = [each for each in _messages.transcript(messages.value[-1:]) if each.role == "note"]
+                messages = [each for each in transcript(messages.value[-1:]) if each.role == "note"]
             else:
-                messages = _messages.transcript(messages)
+                messages = transcript(messages)
             for message in messages:
                 self._show_message(message)
             if written.get("rewind_status"):

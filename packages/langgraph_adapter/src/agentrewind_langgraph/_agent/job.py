@@ -2,19 +2,55 @@
 
 import os
 import shlex
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from agentrewind import RewindConfig, RewindError
-from agentrewind.adapter import load_config, saved_run
+from agentrewind.adapter import load_config, run_name, run_to_resume, saved_run
 from agentrewind.docker import Container, move
 from agentrewind_langgraph._agent.providers import CHAT, Earlier, Model, choose
 
 HARNESS = "agentrewind run"
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those that a new run and a resumed one both take."""
+
+    task: str | None = None
+    workspace: Path | None = None
+    model: str | None = None
+    provider: str | None = None
+    base_url: str | None = None
+    checks: Sequence[str] = ()
+    config: Path | None = None
+    max_steps: int = 500
+    store: Path | None = None
+
+    @property
+    def has_task(self) -> bool:
+        return bool(self.task and self.task.strip())
+
+    def config_over(self, saved: RewindConfig) -> RewindConfig:
+        values = (load_config(self.config) if self.config else saved).model_dump(mode="json", exclude_defaults=True)
+        known = values.get("checks", [])
+        added = [check for check in dict.fromkeys(self.checks) if all(each["run"] != check for each in known)]
+        return load_config(values | {"checks": [*known, *added]})
+
+
+@dataclass(frozen=True)
+class Docker:
+    image: str
+    mounted: str | None
+    """The directory of this machine that the container works in, if any."""
+    workdir: str | None
+    container: str = ""
+    """Empty until one has been started."""
 
 
 class _SavedModel(BaseModel):
@@ -23,113 +59,104 @@ class _SavedModel(BaseModel):
     base_url: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     name: str
-    workspace: str | Container
-    task: str | None
-    store: Path | None
+    directory: str
+    options: Options
+    config: RewindConfig
+    model: Model
+    docker: Docker | None = None
     resuming: bool = False
-    config: RewindConfig = field(default_factory=RewindConfig)
-    earlier: Earlier | None = None
-    model: Model = field(init=False)
-    max_steps: int = 500
-    docker: dict[str, Any] | None = None
-    """The `image`, the `directory` to mount if any, and the `container` once there is one."""
 
     @classmethod
-    def new(cls, name: str, workspace: str, task: str | None, store: Path | None) -> Self:
-        if not (task and task.strip()):
+    def new(cls, name: str | None, image: str | None, options: Options) -> Self:
+        directory = os.path.realpath(os.path.expanduser(options.workspace or "."))
+        name = name or run_name(os.path.basename(directory)[:40] or "run", digits=6)
+        if not options.has_task:
             raise RewindError('Give a task, as in `agentrewind run "Fix the tests" --model NAME`, or pass --resume.')
-        if saved_run(name, store):
+        if saved_run(name, options.store):
             raise RewindError(f"There is already a run called {name}. Pass --resume, or choose another name.")
-        return cls(name, workspace, task, store)
+        docker = Docker(image, None, None) if image else None
+        if image and options.workspace:
+            from agentrewind_langgraph._agent.image import WORKDIR
+
+            if not os.path.isdir(directory):
+                raise RewindError(f"The workspace {directory} is not a directory. Create it first.")
+            docker = Docker(image, directory, WORKDIR)
+        config = options.config_over(RewindConfig())
+        model = choose(options.model, options.provider, options.base_url, None)
+        return cls(name, directory, options, config, model, docker)
 
     @classmethod
-    def resumed(cls, name: str, workspace: Path | None, task: str | None, store: Path | None) -> Self:
-        if not (saved := saved_run(name, store)):
-            raise RewindError(f"There is no run called {name}. `agentrewind runs` lists them.")
-        if saved.harness != HARNESS:
-            raise RewindError(f"The run {name} was not made by `{HARNESS}`. Resume it from the program that made it.")
-        if saved.status in ("finished", "passed") and not (task and task.strip()):
+    def resumed(cls, name: str, options: Options) -> Self:
+        saved = run_to_resume(name, HARNESS, options.store)
+        if saved.status in ("finished", "passed") and not options.has_task:
             raise RewindError(f"The run {name} has finished. Give it a further task, or rewind it first.")
-        details = saved.details
-        directory = os.fspath(workspace or saved.workspace)
-        job = cls(name, directory, task, store, True, saved.config)
+        details, docker, earlier = saved.details, None, None
+        if image := details.get("image"):
+            mounted = details.get("local", {}).get("directory")
+            if options.workspace and os.path.realpath(options.workspace) != mounted:
+                raise RewindError(f"The run {name} has its own workspace. Leave out --workspace.")
+            docker = Docker(image, mounted, details["workdir"], saved.workspace.removeprefix("docker:"))
         # The demo has no endpoint, and a mirror may hold anything. The options then have to name the model.
         with suppress(ValidationError):
             if (used := _SavedModel.model_validate(details)).base_url:
-                job.earlier = Earlier(used.provider, used.model, used.base_url, saved.details_were_pulled)
-        if image := details.get("image"):
-            docker = {
-                "image": image,
-                "directory": details.get("local", {}).get("directory"),
-                "workdir": details["workdir"],
-            }
-            if workspace and os.path.realpath(workspace) != docker["directory"]:
-                raise RewindError(f"The run {name} has its own workspace. Leave out --workspace.")
-            job.docker = docker | {"container": saved.workspace.removeprefix("docker:")}
-        return job
+                earlier = Earlier(used.provider, used.model, used.base_url, saved.details_were_pulled)
+        config = options.config_over(saved.config)
+        model = choose(options.model, options.provider, options.base_url, earlier)
+        return cls(name, os.fspath(options.workspace or saved.workspace), options, config, model, docker, resuming=True)
+
+    @property
+    def workspace(self) -> str | Container:
+        return Container(self.docker.container, workdir=self.docker.workdir) if self.docker else self.directory
 
     @property
     def details(self) -> dict[str, Any]:
         """What a resume needs besides the config."""
-        model = self.model
+        model, docker = self.model, self.docker
         details = _SavedModel(provider=model.provider.name, model=model.name, base_url=model.url).model_dump()
-        if self.docker:
-            details |= {
-                "image": self.docker["image"],
-                "workdir": self.docker["workdir"],
-                "local": {"directory": self.docker["directory"]},
-            }
+        if docker:
+            details |= {"image": docker.image, "workdir": docker.workdir, "local": {"directory": docker.mounted}}
         return details
 
     @property
     def place(self) -> str:
-        return f"the container {self.docker['container']}" if self.docker else str(self.workspace)
+        return f"the container {self.docker.container}" if self.docker else self.directory
 
     @property
     def caution(self) -> str:
         if not self.docker:
             return "The agent's commands run on this machine, with your rights. A rewind restores only the workspace."
-        mounted = f", which has {self.docker['directory']} mounted" if self.docker["directory"] else ""
-        removal = f"docker rm -f {self.docker['container']}"
+        mounted = f", which has {self.docker.mounted} mounted" if self.docker.mounted else ""
+        removal = f"docker rm -f {self.docker.container}"
         return f"The agent's commands run in that container{mounted}. It stays until you run `{removal}`."
-
-    def enter_container(self) -> None:
-        """Starts one, unless the run's own is still there."""
-        if not self.docker:
-            return
-        from agentrewind_langgraph._agent import image
-
-        if not (self.resuming and image.wake(self.docker["container"])):
-            self.docker["container"] = image.start(self.docker["image"], self.docker["directory"])
-            try:
-                if self.resuming:
-                    move(self.name, self.docker["container"], self.store)
-            except RewindError:
-                image.remove(self.docker["container"])
-                raise
-        # A fork's container is one that the user started, perhaps in another directory.
-        self.docker.setdefault("workdir", image.WORKDIR if self.docker["directory"] else None)
-        self.workspace = Container(self.docker["container"], workdir=self.docker["workdir"])
-
-    def leave_unused_container(self) -> None:
-        if self.docker and "container" in self.docker and not saved_run(self.name, self.store):
-            from agentrewind_langgraph._agent import image
-
-            image.remove(self.docker["container"])
 
     @property
     def resume_command(self) -> str:
-        store = ["--store", str(self.store)] if self.store else []
+        store = ["--store", str(self.options.store)] if self.options.store else []
         return shlex.join(["agentrewind", "run", "--resume", self.name, *store])
 
-    def configure(self, path: Path | None, checks: list[str]) -> None:
-        values = (load_config(path) if path else self.config).model_dump(mode="json", exclude_defaults=True)
-        known = values.get("checks", [])
-        added = [check for check in dict.fromkeys(checks) if all(each["run"] != check for each in known)]
-        self.config = load_config(values | {"checks": [*known, *added]})
+    @contextmanager
+    def placed(self) -> Iterator[Self]:
+        """The job with its container running, if it has an image. One that no run came to use is removed again."""
+        if not self.docker:
+            yield self
+            return
+        from agentrewind_langgraph._agent import image
 
-    def choose_model(self, name: str | None, provider: str | None, base_url: str | None) -> None:
-        self.model = choose(name, provider, base_url, self.earlier)
+        if self.resuming and image.wake(self.docker.container):
+            yield self
+            return
+        container = image.start(self.docker.image, self.docker.mounted)
+        try:
+            if self.resuming:
+                move(self.name, container, self.options.store)
+        except RewindError:
+            image.remove(container)
+            raise
+        try:
+            yield replace(self, docker=replace(self.docker, container=container))
+        finally:
+            if not saved_run(self.name, self.options.store):
+                image.remove(container)

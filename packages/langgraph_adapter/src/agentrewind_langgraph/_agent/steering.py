@@ -13,7 +13,7 @@ from langgraph.types import Overwrite
 
 from agentrewind import RewindError
 from agentrewind.endpoints import UNUSABLE_IN_A_ROW, Failure
-from agentrewind_langgraph import _messages
+from agentrewind_langgraph import note
 from agentrewind_langgraph._agent import replies, shaping, summary
 from agentrewind_langgraph._agent.calls import Caller, ContextFull, Unusable
 from agentrewind_langgraph._agent.display import say
@@ -22,7 +22,7 @@ type _Request = ModelRequest[Any]
 type _Handler = Callable[[_Request], ModelResponse[Any]]
 type _Update = dict[str, Any]
 
-_GO_ON = "[AgentRewind] The run was resumed. Go on with the task."
+_GO_ON = "The run was resumed. Go on with the task."
 
 
 class ModelFailed(RewindError):
@@ -47,7 +47,7 @@ class Steering(AgentMiddleware[AgentState[Any], Any]):
     def before_model(self, state: AgentState[Any], runtime: Runtime[Any]) -> _Update | None:
         # A run that failed its checks ends in a reply, and many models refuse to resume from one.
         if isinstance(state["messages"][-1], AIMessage):
-            return {"messages": [_messages.note(_GO_ON)]}
+            return {"messages": [note(_GO_ON)]}
         return None
 
     def wrap_model_call(self, request: _Request, handler: _Handler) -> ModelResponse[Any]:
@@ -89,7 +89,7 @@ class Steering(AgentMiddleware[AgentState[Any], Any]):
                 elif shaping.refuses_reasoning(failure) and has_replies and not self._next:
                     say(f"{self._caller.explain(failure)} Trying again without the earlier reasoning.")
                     # The note starts a new turn, and providers insist on reasoning only within the present one.
-                    messages = [*map(shaping.without_reasoning, request.messages), _messages.note(_GO_ON)]
+                    messages = [*map(shaping.without_reasoning, request.messages), note(_GO_ON)]
                     self._next = partial(_reply_after, messages)
                 else:
                     raise
@@ -122,8 +122,8 @@ class Steering(AgentMiddleware[AgentState[Any], Any]):
 
 
 def _told(fault: Exception, _: list[AnyMessage]) -> _Update:
-    text = f"[AgentRewind] Your last reply was dropped and none of it was run, because {fault}. Reply again."
-    return {"messages": [_messages.note(text)], "jump_to": "model"}
+    text = f"Your last reply was dropped and none of it was run, because {fault}. Reply again."
+    return {"messages": [note(text)], "jump_to": "model"}
 
 
 def _reply_after(sent: list[AnyMessage], messages: list[AnyMessage]) -> _Update:

@@ -10,7 +10,7 @@ from langchain_core.messages import AnyMessage, HumanMessage
 
 from agentrewind.adapter import Message
 from agentrewind.endpoints import UNUSABLE_IN_A_ROW
-from agentrewind_langgraph import _messages
+from agentrewind_langgraph import note, transcript
 from agentrewind_langgraph._agent.calls import ContextFull, Unusable
 
 _RECENT_SHARE, _RECENT_LIMIT = 0.15, 24_000
@@ -33,19 +33,19 @@ are kept apart. Use at most {words} words, and reply with the notes alone.
 
 def shorten(messages: Sequence[AnyMessage], ask: Callable[[list[AnyMessage]], str]) -> list[AnyMessage]:
     """The user's own messages, then one note. Raises ContextFull if that would be no shorter."""
-    transcript = _messages.transcript(messages)
-    kept = [raw for raw, neutral in zip(messages, transcript, strict=True) if neutral.role == "user"]
+    read = transcript(messages)
+    kept = [each.original for each in read if each.role == "user"]
     if len(kept) == len(messages):
         raise ContextFull
-    older, recent = [_rendered(each) for each in transcript], list[str]()
+    older, recent = [_rendered(each) for each in read], list[str]()
     room = min(sum(map(len, older)) * _RECENT_SHARE, _RECENT_LIMIT)
     while (room := room - len(older[-1])) > 0:
         recent.insert(0, older.pop())
     text = (
-        "[AgentRewind] The context was full, so the conversation so far was summarized. The files are unchanged, and "
+        "The context was full, so the conversation so far was summarized. The files are unchanged, and "
         f"you can still rewind to any checkpoint. Go on from here.\n\n{_notes(older, ask)}"
     )
-    return [*kept, _messages.note("\n\n".join([text, *["The latest messages were:"] * bool(recent), *recent]))]
+    return [*kept, note("\n\n".join([text, *["The latest messages were:"] * bool(recent), *recent]))]
 
 
 def _notes(entries: list[str], ask: Callable[[list[AnyMessage]], str]) -> str:

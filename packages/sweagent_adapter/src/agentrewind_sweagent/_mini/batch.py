@@ -1,27 +1,25 @@
 """mini's SWE-bench runner, which ignores `agent_class`, with a rewinding agent in place of its own."""
 
 from typing import Any
-from unittest.mock import patch
 
 from minisweagent.agents import get_agent_class
 from minisweagent.run.benchmarks import swebench
-from minisweagent.run.benchmarks.utils.common import ProgressTrackingAgent
-from minisweagent.utils.serialize import recursive_merge
 
 from agentrewind import RewindError
 from agentrewind_sweagent._mini.agent import InteractiveRewindAgent, RewindAgent
-from agentrewind_sweagent._mini.place import unsupported
+from agentrewind_sweagent._mini.workspace import unsupported
+from agentrewind_sweagent._private_api import Wrapper, wrap_mini_batch
 from agentrewind_sweagent._settings import read_section
 
 
 def run(arguments: list[str]) -> None:
-    with patch.multiple(swebench, ProgressTrackingAgent=_agent, recursive_merge=_checked_config):
+    with wrap_mini_batch(swebench, agent=_agent, config=_checked_config):
         swebench.app(arguments, prog_name="agentrewind mini swebench")
 
 
-def _checked_config(*parts: Any) -> dict[str, Any]:
+def _checked_config(merge: Wrapper, *parts: Any) -> dict[str, Any]:
     """Later, a mistake would be written down as each instance's empty patch, and a second try would skip them all."""
-    config = recursive_merge(*parts)
+    config: dict[str, Any] = merge(*parts)
     agent = config.get("agent", {})
     read_section(agent.get("rewind"))
     _base(agent)
@@ -32,8 +30,8 @@ def _checked_config(*parts: Any) -> dict[str, Any]:
     return config
 
 
-def _agent(*args: Any, **settings: Any) -> Any:
-    return type("RewindAgent", (ProgressTrackingAgent, _base(settings)), {})(*args, **settings)
+def _agent(stock: type, *args: Any, **settings: Any) -> Any:
+    return type("RewindAgent", (stock, _base(settings)), {})(*args, **settings)
 
 
 def _base(settings: dict[str, Any]) -> type:

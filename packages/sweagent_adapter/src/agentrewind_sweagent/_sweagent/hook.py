@@ -1,7 +1,6 @@
-"""Drives one attempt of a SWE-agent: a checkpoint after its set-up and after each step."""
+"""Gives each attempt of a SWE-agent a run of its own, with a checkpoint after its set-up and after each step."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,128 +9,128 @@ from sweagent.agent.hooks.abstract import AbstractAgentHook
 from agentrewind import RewindConfig, RewindError
 from agentrewind.adapter import Message
 from agentrewind_sweagent import _rex, _typed
-from agentrewind_sweagent._session import KEY, Entry, Place, Session, Task, new_id
+from agentrewind_sweagent._conversation import Entry
+from agentrewind_sweagent._opening import KEY, Job
+from agentrewind_sweagent._private_api import Wrapper, edited_files, has_users_hooks, wrap_attempt, wrap_run
 from agentrewind_sweagent._sweagent.actions import Actions
-from agentrewind_sweagent._sweagent.conversation import Conversation, text_of
+from agentrewind_sweagent._sweagent.conversation import History, text_of
 
 _TOOL_STATE = ("/root/.swe-agent-env", "/root/state.json", "/root/model.patch")
+_UNFINISHED = "exit_rewind_unfinished"
 
 
-class RewindHook(AbstractAgentHook):
-    _actions: Actions
+def equip(agent: Any, config: RewindConfig | None, resume: str | None) -> Any:
+    agent.add_hook(hook := _Hook(config, resume))
+    wrap_run(agent, hook.run)
+    return agent
 
-    def __init__(self, agent: Any, config: RewindConfig | None, resume: str | None) -> None:
-        self._agent, self._config, self._resume = agent, config, resume
-        self._conversation = Conversation(agent)
-        self._session: Session | None = None
-        self._is_half_restored = False
-        # SWE-agent never calls `on_setup_done`, and has no hook before it submits by itself.
-        self._stock_setup, self._stock_autosubmit = agent.setup, agent.attempt_autosubmission_after_error
-        agent.setup, agent.attempt_autosubmission_after_error = self._setup, self._autosubmit
+
+class _Hook(AbstractAgentHook):
+    def __init__(self, config: RewindConfig | None, resume: str | None) -> None:
+        self._config, self._resume, self._open_turn = config, resume, ExitStack()
+
+    def run(self, stock: Wrapper, env: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with self._open_turn:
+                return stock(env, *args, **kwargs)
+        except RewindError:
+            # `sweagent run` would leave its container running.
+            env.close()
+            raise
+
+    def on_init(self, *, agent: Any) -> None:
+        """A `RetryAgent` calls this for each attempt, which has a new agent and a fresh sandbox."""
+        self._open_turn.close()
+        self._agent = agent
+        wrap_attempt(agent, setup=self._setup, query=self._query, action=self._act, autosubmit=self._autosubmit)
 
     def on_model_query(self, *, messages: list[Entry], agent: str) -> None:
         """A history processor may have removed the lessons."""
-        if self._session:
-            shown = [Message("", "note", text_of(entry)) for entry in messages if entry.get("message_type") == "user"]
-            if reminder := self._session.recovery.reminder(shown):
-                messages.append(self._conversation.new_entry(reminder))
+        shown = [Message("", "note", text_of(entry)) for entry in messages if entry.get("message_type") == "user"]
+        if self._history.turn.remind(shown):
+            messages.append(self._history.entries[-1])
 
     def on_step_done(self, *, step: Any, info: dict[str, Any]) -> None:
-        assert self._session
-        self._record(self._session, step)
-        with self._stopping_if_half_restored(self._session, step):
+        self._actions.record(step)
+        try:
             if step.done:
-                self._end(self._session, step)
+                self._end(step)
             if not step.done:
-                self._actions.next_step()
-                self._session.advance()
-        if step.done:
-            # Now, because a RetryAgent's reviewer comes next, and then the end of the sandbox.
-            self.close()
+                self._next_step()
+        except RewindError:
+            # The run tolerates every failure but a restore that is half done.
+            self._report(step, _UNFINISHED, None)
+            self._agent.save_trajectory()
+            raise
+        finally:
+            if step.done:
+                # Now, because a RetryAgent's reviewer comes next, and then the end of the sandbox.
+                self._open_turn.close()
 
-    def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            session.recovery.close()
-
-    def _setup(self, env: Any, problem_statement: Any, output_dir: Path) -> None:
-        self._stock_setup(env=env, problem_statement=problem_statement, output_dir=output_dir)
-        agent = self._agent
-        tool_state = agent.tools.get_state(env)
-        shell = _rex.RexShell(env.deployment.runtime)
+    def _setup(self, stock: Wrapper, env: Any, problem_statement: Any, output_dir: Path) -> None:
+        stock(env=env, problem_statement=problem_statement, output_dir=output_dir)
+        agent, tool_state = self._agent, self._agent.tools.get_state(env)
+        self._shell = shell = _rex.RexShell(env.deployment.runtime)
         workdir = f"/{env.repo.repo_name}" if env.repo else shell.output("pwd").strip().splitlines()[-1]
         workspace = _rex.workspace(env.deployment, workdir, _TOOL_STATE)
-        place = Place(workspace, shell.output, agent.traj_path, output_dir)
-        task = Task("SWE-agent", problem_statement.id, problem_statement.get_problem_statement())
-        session = Session(self._conversation, task, place, self._config, self._resume)
-        self._session = self._conversation.session = session
-        agent.logger.info("AgentRewind: this run is %s", session.name)
-        session.state["tools"], agent.info[KEY] = tool_state, session.summary
-        if session.earlier:
-            agent.trajectory[:] = session.earlier["trajectory"]
-            agent.model.stats = type(agent.model.stats)(**session.earlier["info"].get("model_stats", {}))
+        task = problem_statement.get_problem_statement()
+        job = Job(problem_statement.id, task, workspace, shell.output, agent.traj_path, output_dir)
+        self._history = history = History(agent, job, self._config, self._resume)
+        turn = self._open_turn.enter_context(history.turn)
+        agent.logger.info("AgentRewind: this run is %s", turn.name)
+        history.state.tools, agent.info[KEY] = tool_state, history.summary
+        if earlier := history.earlier_trajectory:
+            agent.trajectory[:] = earlier["trajectory"]
+            agent.model.stats = type(agent.model.stats)(**earlier["info"].get("model_stats", {}))
         prompt = agent.history[0]
         if not agent.tools.config.use_function_calling and not any(_typed.LIST in text_of(e) for e in agent.history):
-            prompt["content"] = f"{prompt['content']}\n\n{_typed.instructions(session.config)}".lstrip()
-        self._actions = Actions(agent, env.deployment.runtime, session, shell)
-        session.begin()
-        session.recovery.adopt_shell(shell)
-        session.advance()
+            prompt["content"] = f"{prompt['content']}\n\n{_typed.instructions(turn.config)}".lstrip()
+        history.begin()
+        turn.shells.adopt(shell)
+        self._next_step()
 
-    def _record(self, session: Session, step: Any) -> None:
-        if self._actions.last:
-            (call, outcome), (said, observed) = self._actions.last, self._agent.history[-2:]
-            # To the run, a submission is the agent's reply, and no action that it could be stuck on.
-            text = step.thought.strip() or ("Submitted." if step.done else "")
-            session.record(said, Message(new_id(), "assistant", text, [] if step.done else [call]))
-            session.record(observed, Message(new_id(), "note", "Submitted.") if step.done else outcome)
-        self._conversation.claim_steps()
+    def _next_step(self) -> None:
+        self._actions = Actions(self._history, self._shell)
+        self._history.turn.before_model()
 
-    def _end(self, session: Session, step: Any) -> None:
-        status, submission = step.exit_status, step.submission
+    def _query(self, stock: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        # None of SWE-agent's own hooks reaches the sandbox between two steps.
+        with self._history.turn.waiting(just_saved=not has_users_hooks(self._agent)):
+            return stock(*args, **kwargs)
+
+    def _act(self, stock: Wrapper, step: Any) -> Any:
+        return self._actions.handle(stock, step)
+
+    def _autosubmit(self, stock: Wrapper, step: Any) -> Any:
+        is_half_restored = self._agent.info.get("exit_status") == _UNFINISHED
+        return step.model_copy(update={"done": True, "submission": None}) if is_half_restored else stock(step)
+
+    def _end(self, step: Any) -> None:
+        history, status, submission = self._history, step.exit_status, step.submission
         if status == "submitted":
-            if not session.submit(submission):
-                step.done, status, submission = False, None, None
-            else:
-                submission = session.state["submission"]
-                status = "submitted (exit_checks_failed)" if session.summary["status"] == "failed" else status
-        elif session.stop(self._to_resume_from()):
-            submission = session.state.get("submission")
+            history.state.submission = submission
+            verdict = history.finish()
+            status, submission = (status, history.state.submission) if verdict.over else (None, None)
+            status = "submitted (exit_checks_failed)" if verdict.status == "failed" else status
+        elif self._stop():
+            submission = history.state.submission
             status = f"submitted ({status})" if submission and not status.startswith("submitted") else status
-        if step.done and submission != step.submission:
-            self._agent.info.update(self._agent._get_edited_files_with_context(patch=submission or ""))
-        self._report(session, step, status, submission)
+        if history.verdict and submission != step.submission:
+            self._agent.info.update(edited_files(self._agent, submission or ""))
+        self._report(step, status, submission)
 
-    def _to_resume_from(self) -> list[Entry]:
-        """After an error, SWE-agent adds two messages that the model never wrote, and drops the action that ran."""
-        history: list[Entry] = self._agent.history
+    def _stop(self) -> bool:
+        """Whether the run is back at its best submission."""
+        history = self._history
         if self._actions.last:
-            return history
-        notes = (
-            f"[AgentRewind] The run stopped after this, and what it did stands: {each}" for each in self._actions.ran
-        )
-        return [*history[:-2], *map(self._conversation.new_entry, notes)]
+            return history.finish(by_model=False).at_best
+        # After an error, SWE-agent adds two messages that the model never wrote, and drops the action that ran.
+        with history.without_last(2):
+            for action in self._actions.ran:
+                note = f"[AgentRewind] The run stopped after this, and what it did stands: {action}"
+                history.entries.append(history.user_entry(note))
+            return history.finish(by_model=False).at_best
 
-    def _report(self, session: Session, step: Any, status: str | None, submission: str | None) -> None:
-        step.exit_status, step.submission = status, submission
-        self._agent.info.update({"exit_status": status, "submission": submission, KEY: session.summary})
-
-    @contextmanager
-    def _stopping_if_half_restored(self, session: Session, step: Any) -> Iterator[None]:
-        """The run tolerates every other failure."""
-        try:
-            yield
-        except RewindError:
-            self._is_half_restored = True
-            self._report(session, step, "exit_rewind_unfinished", None)
-            self._agent.save_trajectory()
-            self.close()
-            raise
-
-    def _autosubmit(self, step: Any) -> Any:
-        if self._is_half_restored:
-            return step.model_copy(update={"done": True, "submission": None})
-        if self._session:
-            # It stages every file.
-            self._session.recovery.acting()
-        return self._stock_autosubmit(step)
+    def _report(self, step: Any, status: str | None, submission: str | None) -> None:
+        step.done, step.exit_status, step.submission = status is not None, status, submission
+        self._agent.info.update({"exit_status": status, "submission": submission, KEY: self._history.summary})

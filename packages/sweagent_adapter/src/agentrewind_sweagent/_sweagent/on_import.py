@@ -10,9 +10,14 @@ _COMMANDS = ("sweagent.run.run_single", "sweagent.run.run_batch")
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
+        from agentrewind import RewindError
         from agentrewind_sweagent._sweagent.launch import accept_section
 
-        accept_section(module)
+        try:
+            accept_section(module)
+        except RewindError as error:
+            # The stock command goes on, and refuses the section.
+            print(f"agentrewind: {error}", file=sys.stderr)
 
 
 class _Finder:

@@ -42,12 +42,14 @@ class Files:
         self._distrusted: set[bytes] = set()
         self._worktree: bytes | None = None
         self._git_pointer: Entry | None = None
+        self._last: tuple[Snapshot, Ref] | None = None
+        """Most captures find no change."""
 
     def reset(self) -> None:
         """Forget what the scans know. Needed whenever a captured tree was not committed."""
         while self._roots:
             self._roots.popitem()[1].close()
-        self._git_pointer = None
+        self._git_pointer = self._last = None
         self.trees.forget()
         if self._image:
             self._image.forget()
@@ -168,7 +170,10 @@ class Files:
             common, own = git.split_worktree(worktree)
             trees[common] = tree(common, git.worktree_rules(own))
         self._distrusted.clear()
-        return Snapshot(trees, self._settings.rules, worktree).save(self._store.objects)
+        snapshot, objects = Snapshot(trees, self._settings.rules, worktree), self._store.objects
+        if not self._last or self._last[0] != snapshot or objects.overwrite:
+            self._last = snapshot, snapshot.save(objects)
+        return self._last[1]
 
     def _check(self, plan: Plan) -> None:
         with closing(self._sandbox.load_in_helper(Writer, plan.location)) as writer:

@@ -9,7 +9,7 @@ from agentrewind._environment.files.tree import FILE, Entry, PathChange
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.scan import CTIME, DEVICE, MODE, Stat
 from agentrewind._sandbox.sandbox import SandboxImage
-from agentrewind._store import blobs, records
+from agentrewind._store import blobs, tables
 from agentrewind._store.objects import Ref
 from agentrewind._store.store import Store
 from agentrewind._text import shown
@@ -37,7 +37,7 @@ class ImageFiles:
 
     def save(self) -> None:
         """Call inside a commit."""
-        records.save_image_copies(self._store.db, self._run, self._unsaved)
+        tables.save_image_copies(self._store.db, self._run, self._unsaved)
         self._unsaved = {}
 
     def unchanged(self, files: Sequence[tuple[bytes, Stat]]) -> list[tuple[bytes, Stat]]:
@@ -69,7 +69,7 @@ class ImageFiles:
     @property
     def _known(self) -> dict[bytes, Ref]:
         if self._copies is None:
-            self._copies = records.load_image_copies(self._store.db, self._run)
+            self._copies = tables.load_image_copies(self._store.db, self._run)
         return self._copies
 
     def _put(self, stream: IO[bytes], size: int) -> Ref:

@@ -61,6 +61,8 @@ class Restore:
         self._done: dict[bytes, Entry | None] = {}
         self._disturbed: list[bytes] = []
         """Directories whose metadata may have changed, even if the write failed."""
+        self._originals: dict[bytes, object] = {}
+        """The identity of each file that is to go."""
 
     def run(self, also_stamp: Iterable[bytes] = ()) -> None:
         """No batch spans two stages, so that whether or not a write happened, the same one takes it back."""
@@ -73,6 +75,8 @@ class Restore:
                     self._disturbed.append(path)
                     batches.add(path, entry, "unlock")
             batches.send()
+            files = [path for path, old, _ in plan.changes if old and not is_directory(old)]
+            self._originals = dict(zip(files, writer.identities(files), strict=True))
             for path, old, new in reversed(plan.changes):
                 if old and (new is None or is_directory(old) != is_directory(new)):
                     batches.add(path, None, "remove", is_directory(old))
@@ -98,14 +102,19 @@ class Restore:
     def roll_back(self) -> None:
         """Writes nothing to the store, whose disk may be the reason for it."""
         plan, trees = self._plan, self._trees
+        with self._sandbox.writing(), self._writer() as writer:
+            for path in sorted(self._done):
+                if is_directory(self._done[path]):
+                    with suppress(FileNotFoundError):
+                        writer.unlock(path)
+            # A batch that was cut short may not have reached a file, which a program may have open.
+            files = [path for path in self._done if self._originals.get(path)]
+            for path, identity in zip(files, writer.identities(files), strict=True):
+                if identity == self._originals[path]:
+                    del self._done[path]
         changes = [PathChange(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
         changes = [change for change in changes if change.old or change.new]
         back = _WayBack(plan.location, plan.present, plan.present, False, changes, self._links_back(changes))
-        with self._sandbox.writing(), self._writer() as writer:
-            for path, now, _ in changes:
-                if is_directory(now):
-                    with suppress(FileNotFoundError):
-                        writer.unlock(path)
         back.absent = {path for path, now, _ in changes if not is_directory(now)}
         Restore(self._resources, back).run(also_stamp=self._disturbed)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentrewind._environment.processes.bash import OwnShell
 from agentrewind._environment.processes.processes import Newcomers, Processes, identity, leaders, named
@@ -11,14 +11,21 @@ from agentrewind._environment.processes.shell import ShellPart
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.processes import Process
 from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._store.state import ShellState
 from agentrewind._text import clip
 
 if TYPE_CHECKING:
     from agentrewind._config import Service
 
-NOTE = "activity"
 _SECONDS_TO_END = 2
 _COMMAND_LIMIT = 200
+
+
+class Stopped(NamedTuple):
+    later: list[str]
+    """The processes that had started after the checkpoint."""
+    gone: list[str]
+    """Those that ran at the checkpoint, and have ended since."""
 
 
 class Activity:
@@ -27,12 +34,12 @@ class Activity:
         sandbox: Sandbox,
         run_id: str,
         services: Sequence["Service"],
-        notes: Mapping[str, Any],
+        shell: ShellState | None,
         withheld: Collection[str],
     ) -> None:
-        self.in_use = NOTE in notes
+        self.in_use = shell is not None
         self.processes = Processes(sandbox, run_id, withheld)
-        self.shell = ShellPart(sandbox, self.processes, notes.get(NOTE, {}))
+        self.shell = ShellPart(sandbox, self.processes, shell or ShellState())
         self.own_shell = OwnShell(sandbox, self.processes, self.shell, withheld)
         self.services = Services(sandbox, self.processes, services)
         self.is_paused = False
@@ -61,8 +68,8 @@ class Activity:
         listed = [[each.pid, each.start, each.parent, self._name(each)] for each in self._saved if not each.tag]
         return {"boot": self.processes.boot, "alive": listed} if listed else None
 
-    def pause(self, goal: Mapping[str, Any] | None) -> dict[str, list[str]]:
-        """Stop the shell, the services and what is not in `goal`. Returns the facts for the memory."""
+    def pause(self, goal: Mapping[str, Any] | None) -> Stopped:
+        """Stop the shell, the services and what is not in `goal`."""
         then = [Process(pid, start, parent, 0, name) for pid, start, parent, name in goal["alive"]] if goal else []
         same_boot = goal is not None and goal["boot"] == self.processes.boot
         earlier = self.processes.present([identity(each) for each in then]) if same_boot else []
@@ -84,10 +91,10 @@ class Activity:
         self.services.stop()
         # A command in the foreground ends with its shell.
         earlier = self.processes.present(earlier) if earlier else []
-        return {
-            "stopped": [self._name(each) for each in leaders(doomed) if not each.tag],
-            "gone": [each.command for each in leaders(then) if identity(each) not in earlier],
-        }
+        return Stopped(
+            later=[self._name(each) for each in leaders(doomed) if not each.tag],
+            gone=[each.command for each in leaders(then) if identity(each) not in earlier],
+        )
 
     def resume(self) -> list[str]:
         """Returns a sentence for each thing that did not start again."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from contextlib import closing
-from typing import Any, Protocol
+from typing import Protocol
 
 from agentrewind._environment.processes import shell_state
 from agentrewind._environment.processes.processes import Processes
@@ -13,6 +13,7 @@ from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.mailbox import Mailbox
 from agentrewind._sandbox.guest.processes import Process
 from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._store.state import ShellState
 
 
 class Shell(Protocol):
@@ -31,12 +32,12 @@ class Shell(Protocol):
 class ShellPart:
     name = "shell"
 
-    def __init__(self, sandbox: Sandbox, processes: Processes, note: Mapping[str, Any]) -> None:
+    def __init__(self, sandbox: Sandbox, processes: Processes, saved: ShellState) -> None:
         self.secrets = Secrets()
         self.shell: Shell | None = None
-        self._state: Difference = note.get("state", {})
+        self._state: Difference = saved.changes
         """What differs from the shell's start, as it was after the last command."""
-        self._holder: int | None = note.get("holder")
+        self._holder = saved.holder
         """The pid of the shell that is in that state."""
         self._pids = {self._holder}
         self._sandbox = sandbox
@@ -49,9 +50,8 @@ class ShellPart:
         self._commands = 0
 
     @property
-    def note(self) -> dict[str, Any]:
-        """What the next process needs to go on from here."""
-        return {"state": self._state, "holder": self._holder}
+    def state(self) -> ShellState:
+        return ShellState(self._state, self._holder)
 
     def attach(self, shell: Shell, secrets: Mapping[str, str]) -> None:
         with self._lock:

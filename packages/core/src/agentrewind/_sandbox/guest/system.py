@@ -2,10 +2,13 @@
 
 import io
 import os
+import signal
 import sys
 import tarfile
+import time
 from collections.abc import Iterable
 
+from agentrewind._sandbox.guest import procfs
 from agentrewind._sandbox.guest.listing import names_in
 from agentrewind._sandbox.guest.mounts import FUSE_OVERLAY, mounts
 
@@ -19,6 +22,17 @@ class System:
 
     def real(self, paths: "Iterable[bytes]") -> "list[bytes]":
         return [os.path.realpath(path) for path in paths]
+
+    def take_over_from(self, earlier: "tuple[int, int] | None") -> "tuple[int, int] | None":
+        """End the helper with that pid and start, unless it is this one. Returns this one's."""
+        own = procfs.status(os.getpid())
+        identity = (os.getpid(), own.start) if own else None
+        while earlier and earlier != identity:
+            now = procfs.status(earlier[0])
+            if not now or now.ended or now.start != earlier[1] or not procfs.send(*earlier, signal.SIGKILL):
+                break
+            time.sleep(0.005)
+        return identity
 
     def root_device(self) -> int:
         return os.stat("/").st_dev

@@ -125,6 +125,18 @@ class Writer:
             if S_IMODE(os.fstat(fd).st_mode) != metadata.mode:
                 raise
 
+    def identities(self, paths: "list[bytes]") -> "list[tuple[int, ...] | None]":
+        """What tells the file at each path from one that replaces it. None if that cannot be seen."""
+        found: list[tuple[int, ...] | None] = []
+        for path in paths:
+            try:
+                fd, name = self._parent(path)
+                stat = os.lstat(name, dir_fd=fd)
+                found.append((stat.st_dev, stat.st_ino, stat.st_mode, stat.st_size, stat.st_mtime_ns))
+            except OSError:
+                found.append(None)
+        return found
+
     def obstacles(self, directories: "list[bytes]") -> "dict[bytes, str]":
         """Those in which names cannot be changed, and why."""
         found = {}

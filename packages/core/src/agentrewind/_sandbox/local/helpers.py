@@ -61,6 +61,10 @@ def _end_idle(keep: int = 0) -> None:
             _idle.pop(0).close()
 
 
+# A program that forks may go on to wait for all of its children.
+os.register_at_fork(after_in_parent=_end_idle)
+
+
 def _inheritance() -> object:
     # Only Linux tells the umask without changing it.
     rights = re.findall(rb"^(?:Umask|CapEff|NoNewPrivs):.*", procfs.read(os.getpid(), "status"), re.MULTILINE)

@@ -1,0 +1,120 @@
+"""The files, the processes and the parts of one run, saved and restored as one."""
+
+import sys
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from agentrewind._environment.files.contents import Progress
+from agentrewind._environment.files.files import Files, FileSettings
+from agentrewind._environment.files.plan import Plan
+from agentrewind._environment.files.root import ScanSettings
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.parts import PROCESSES, PartChange, Parts, blamed
+from agentrewind._environment.processes.activity import Activity, Stopped
+from agentrewind._errors import RewindError
+from agentrewind._patterns import to_rules
+from agentrewind._plugins import emit
+from agentrewind._sandbox import lock
+from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._store import blobs
+from agentrewind._store.objects import Ref
+from agentrewind._store.state import RunRow
+from agentrewind._store.store import Store
+from agentrewind._text import size
+
+if TYPE_CHECKING:
+    from agentrewind._config import RewindConfig
+
+_SECONDS_BETWEEN_REPORTS = 3
+
+
+@dataclass(frozen=True)
+class Writes:
+    """What a restore will write, checked to be possible and to have a way back."""
+
+    files: Sequence[Plan]
+    """The workspace's plan comes first."""
+    parts: Sequence[PartChange] = ()
+    remarks: Sequence[str] = ()
+
+
+class RolledBack(RewindError):
+    """A restore failed, and everything is as it was."""
+
+
+def files_of(store: Store, run: RunRow, sandbox: Sandbox, config: "RewindConfig", progress: Progress) -> Files:
+    rules = [*to_rules(config.exclude), *sandbox.rules([*run.settings.protected, str(lock.directory())])]
+    fresh = config.mtimes == "fresh" if config.mtimes else bool(config.exclude)
+    scan = ScanSettings(config.max_files, config.max_bytes, config.journal)
+    return Files(store, run.id, sandbox, FileSettings(rules, fresh, scan), progress)
+
+
+class Environment:
+    def __init__(
+        self, store: Store, run: RunRow, sandbox: Sandbox, config: "RewindConfig", withheld: Collection[str]
+    ) -> None:
+        self._objects = store.objects
+        self._run = run.name
+        self._next_report = 0.0
+        self.activity = Activity(sandbox, run.id, config.services, run.state.shell, withheld)
+        self.files = files_of(store, run, sandbox, config, self._report)
+        self._parts = Parts(run.name, sandbox.name, self.activity.shell)
+
+    def close(self) -> None:
+        try:
+            self.files.reset()
+        finally:
+            self.activity.close()
+
+    def capture_files(self, *, full: bool = False, covering: Ref | None = None, after: Sequence[Plan] = ()) -> Ref:
+        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        with self.activity.watch() as mapped:
+            if mapped:
+                self.files.distrust(mapped)
+            return self.files.capture(full=full, covering=covering, after=after)
+
+    def capture_parts(self) -> Ref | None:
+        states = self._parts.capture()
+        if processes := self.activity.capture():
+            states[PROCESSES] = processes
+        return blobs.put_json(self._objects, states) if states else None
+
+    def stop_processes(self, goal_parts: Ref | None) -> Stopped | None:
+        """Stop what must not run during a restore, if the run has ever started anything."""
+        return self.activity.pause(self._states(goal_parts).get(PROCESSES)) if self.activity.in_use else None
+
+    def plan(self, files: Ref, parts: Ref | None, goal: Snapshot, goal_parts: Ref | None) -> Writes:
+        plans = self.files.plan(files, goal)
+        self.files.check(plans)
+        return Writes(plans, *self._parts.plan(self._states(parts), self._states(goal_parts)))
+
+    def restore(self, writes: Writes, on_rolled_back: Callable[[], None]) -> None:
+        """The files and then the parts, all or nothing. If the way back fails too, `on_rolled_back` is not called."""
+        undo: list[Callable[[], None]] = []
+        try:
+            for restore in self.files.restores(writes.files):
+                undo.append(restore.roll_back)
+                with blamed("A file could not be restored"):
+                    restore.run()
+            for change in writes.parts:
+                undo.append(change.roll_back)
+                change.apply()
+        except BaseException as error:
+            with blamed(f"{str(error) or 'The rewind was interrupted.'} Going back failed too"):
+                for step in reversed(undo):
+                    step()
+            on_rolled_back()
+            if isinstance(error, RewindError):
+                raise RolledBack(f"{error} Everything is as it was before the rewind.") from error
+            raise
+
+    def _states(self, ref: Ref | None) -> dict[str, Any]:
+        return blobs.read_json(self._objects, ref) if ref else {}
+
+    def _report(self, done: int, total: int) -> None:
+        if (now := time.monotonic()) >= self._next_report:
+            self._next_report = now + _SECONDS_BETWEEN_REPORTS
+            emit("progress", self._run, done=done, total=total)
+            print(f"AgentRewind: saving the workspace, {size(done)} of {size(total)}", file=sys.stderr, flush=True)

@@ -1,0 +1,21 @@
+"""How a live run reaches its mirror. Every run loads this module, so it imports the rest only when asked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentrewind._mirror.mirror import Mirror
+    from agentrewind._store.state import RunRow
+
+
+def require_outside(url: str, run: str, directories: Sequence[str]) -> None:
+    from agentrewind._mirror import bucket
+
+    bucket.require_outside(bucket.parse(url), run, directories)
+
+
+def start(store: Path, run: "RunRow", url: str) -> "Mirror":
+    from agentrewind._mirror.mirror import Mirror
+
+    return Mirror(store, run, url)

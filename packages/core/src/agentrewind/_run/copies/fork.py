@@ -1,0 +1,43 @@
+"""Makes a new run from a checkpoint of another."""
+
+import time
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+from agentrewind._errors import RewindError
+from agentrewind._run.copies.portable import PortableRun
+from agentrewind._run.copies.settling import Destination, require_vacant, settle, shell_at
+from agentrewind._run.history import History
+from agentrewind._run.memory import require_lesson
+from agentrewind._run.rewind import new_tag
+from agentrewind._sandbox.workspace import real_path
+from agentrewind._store.records import Facts, RewindRecord
+from agentrewind._store.state import ContextDue, RunState, ShellState, TurnState
+from agentrewind._store.store import Store
+from agentrewind._text import shown
+
+
+def fork(store: Store, source: str, number: int, place: Destination, name: str, lesson: str | None) -> list[str]:
+    """Returns warnings. The fork has all of the source's checkpoints, under the same numbers."""
+    require_lesson(lesson)
+    # Only for a fork that has a chance, as older versions lose the store.
+    History(store, source).checkpoint(number)
+    require_vacant(store, name, place)
+    store.migrate()
+    with store.using():
+        target, run = History(store, source).checkpoint(number), PortableRun.read(store, source)
+        row, settings = run.row, run.row.settings
+        if settings.harness and target.context is None:
+            raise RewindError(f"Checkpoint {number} has no conversation for the agent to go on from.")
+        for each in (*settings.origins, row.workspace):
+            if isinstance(place, str) and Path(real_path(place)).is_relative_to(each):
+                raise RewindError(f"{shown(place)} is in the original, {shown(each)}, whose rewinds would change it.")
+        head = number if row.state.head is None else row.state.head
+        rewind = RewindRecord(len(run.rewinds), time.time(), "fork", head, number, lesson, Facts(), new_tag())
+        turn = TurnState(step=number, pending=ContextDue(rewind.id, number)) if settings.harness else TurnState()
+        state = RunState(number, target.context, target.files, shell=ShellState(shell_at(store, target)), turn=turn)
+        config = {key: value for key, value in settings.config.items() if key != "mirror"}
+        settings = replace(settings, config=config, inherited_effects=len(run.effects))
+        row = replace(row, id=uuid.uuid4().hex, name=name, state=state, settings=settings)
+        return settle(store, replace(run, row=row, rewinds=[*run.rewinds, rewind]), place, is_here=True)

@@ -1,0 +1,90 @@
+"""Binds a run to a fresh container of the same image or a fresh remote sandbox, and brings its files there."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+from agentrewind._container_settings import ContainerSettings
+from agentrewind._errors import RewindError
+from agentrewind._run import rewind
+from agentrewind._run.history import History
+from agentrewind._run.live import LiveRun
+from agentrewind._run.opening import Opener
+from agentrewind._run.rewind import Request
+from agentrewind._sandbox import lock
+from agentrewind._sandbox.docker.container import Container
+from agentrewind._sandbox.remote.remote import Remote
+from agentrewind._store import tables
+from agentrewind._store.records import MarkRecord
+from agentrewind._store.store import Store, StorePath, locate
+from agentrewind._text import shown
+
+
+def move(name: str, place: str | Remote, store: StorePath = None) -> None:
+    """`place` is a container's name or id, or a `Remote` for a run that was in one."""
+    path = locate(store)
+    with closing(Store(path, create=False)) as opened:
+        old = History(opened, name).run.settings.container
+    if not old or old.get("remote", False) != isinstance(place, Remote):
+        kind = "a remote sandbox" if isinstance(place, Remote) else "a container"
+        raise RewindError(f"The run {name} is not in {kind}, so it cannot move to one.")
+    if lock.is_live(name, path):
+        raise RewindError(f"The run {name} is live. Stop it first.")
+    fresh = (
+        Container(place, old["paths"], workdir=old["workdir"], protect=old["protect"])
+        if isinstance(place, str)
+        else place
+    )
+    with closing(LiveRun(name, fresh, path, Opener(rebinds=True))) as run:
+        new = run.sandbox.settings
+        assert new
+        require_alike(name, old, new)
+        if run.state.head is not None:
+            # A mount that both containers have has outlived the first, and may hold newer work.
+            _bring_files(run, [mount for mount, _ in new.get("mounts", {}).items() & old.get("mounts", {}).items()])
+        # Last, so that a move which is cut short can simply be made again.
+        bind(run)
+
+
+def require_alike(name: str, old: ContainerSettings, new: ContainerSettings) -> None:
+    if new["workdir"] != old["workdir"]:
+        raise RewindError(f"The run {name} works in {shown(old['workdir'])}, not {shown(new['workdir'])}.")
+    if new.get("image") != old.get("image"):
+        raise RewindError(
+            f"The run {name} refers to the files of the image {shown(old['image'][:19])}, and that container "
+            "has another. Start one from that image."
+        )
+
+
+def bind(run: LiveRun) -> None:
+    """Makes the place that a run was opened in, to rebind it, its own."""
+    row = run.history.run
+    with run.working(), run.store.commit(durable=True):
+        tables.save_settings(run.store.db, row.id, replace(row.settings, container=run.sandbox.settings))
+        tables.rebind(run.store.db, row.id, os.fsencode(run.workspace))
+
+
+def _bring_files(run: LiveRun, keep: list[str]) -> None:
+    rewind.complete_interrupted(run)
+    before = run.state
+    head = run.history.checkpoint(before.head or 0)
+    # What was seen in mid-step, or by an earlier try at this, belongs to no context.
+    files = head.files if before.author == "agent" else before.files or head.files
+    place = MarkRecord("", head.id, files, head.parts, before.foreign)
+    # One use of the store, so that `gc` cannot take what only `before` names.
+    with run.working():
+        # Otherwise all that the fresh container lacks would count as someone else's change.
+        run.set_agent_active(True, observe=False)
+        try:
+            rewind.rewind(run, Request("align", head.id, keep=keep, mark=place, turn=before.turn))
+        except RewindError:
+            with run.working():
+                if not run.state.restoring:
+                    run.commit(before)
+            raise
+        after = replace(run.state, context=before.context, author="others")
+        if keep and after.files and before.author == "others":
+            # What has changed in a shared mount since the run last looked is someone else's.
+            theirs = run.environment.files.goal(after.files, files, keep, ()).snapshot.save(run.store.objects)
+            after = replace(after, foreign=(*after.foreign, (files, theirs)))
+        run.commit(after)

@@ -1,0 +1,378 @@
+"""A rewind, from its request to its record. Every kind goes through `rewind`, in this order:
+
+0. Someone asks. The model's tool and a person's command on a live run only record a request, which the agent's `Turn`
+   brings here at its next step boundary, when no tool is running.
+1. Scan all files, and plan: what the present is, what the goal is, and what must be written to get there.
+   Planning checks that the goal can be reached and the present brought back. It changes nothing.
+2. Stop the processes that are in the way. If they or a person have written meanwhile, plan again.
+3. Commit the present as a checkpoint, together with the intent. From here on, a crash is completed later.
+4. Restore the files and then the parts. Any failure rolls both back.
+5. Commit the record, and with it that the harness's context is due to follow.
+6. Start the services again, and let plugins undo the outside effects that were crossed.
+7. The context follows, at the same boundary or whenever the agent next runs. `_turn/rewinds.py` has the harness restore
+   the target's context, and appends the memory, which `memory.py` writes from the record. A program that uses `Run` is
+   handed both instead. The context stays due until the next checkpoint has it.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentrewind._environment.environment import RolledBack, Writes
+from agentrewind._environment.files import changes
+from agentrewind._environment.files.files import Files
+from agentrewind._environment.files.goal import Goal
+from agentrewind._environment.files.tree import PathChange
+from agentrewind._errors import DamagedStore, HalfRestored, RewindError
+from agentrewind._hooks import Effect
+from agentrewind._plugins import emit, manager, warn
+from agentrewind._run import processes
+from agentrewind._run.history import History
+from agentrewind._run.live import LiveRun
+from agentrewind._run.memory import require_lesson
+from agentrewind._run.readers import readers_files
+from agentrewind._run.tolerance import tolerated
+from agentrewind._store import contexts
+from agentrewind._store.objects import Ref
+from agentrewind._store.records import (
+    BY_THE_AGENT,
+    CheckpointRecord,
+    EffectRecord,
+    Facts,
+    Listed,
+    MarkRecord,
+    RewindKind,
+    RewindRecord,
+    Said,
+    Span,
+    StepSummary,
+)
+from agentrewind._store.state import ContextDue, Intent, RunState, TurnState
+from agentrewind._text import clip, shown
+
+_NAMES_LISTED = 30
+_SECONDS_OF_A_SLOW_CHECK = 0.5
+_MOST_PLANS = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: RewindKind
+    target: int
+    lesson: str | None = None
+    keep: Sequence[str] = ()
+    mark: MarkRecord | None = None
+    """A point after `target` to restore instead."""
+    context: Any = None
+    """The present context, if it is newer than the last one saved."""
+    summarize: Callable[[], StepSummary] = StepSummary
+    """Describes the step that led to the present."""
+    turn: TurnState | None = None
+    """How the turn stands afterwards, if the rewind changes that."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A value. A dry run prints it, and the memory is written from its facts."""
+
+    goal: Goal
+    writes: Writes
+    changes: Sequence[PathChange]
+    facts: Facts
+
+
+def rewind(run: LiveRun, request: Request) -> RewindRecord:
+    try:
+        complete_interrupted(run)
+    except HalfRestored:
+        # The way back may be open when the way on is not.
+        if request.kind != "undo":
+            raise
+    try:
+        with run.working():
+            crossed = run.history.effects_crossed(run.history.checkpoint(request.target).id)
+            record = _execute(run, request)
+    finally:
+        not_restarted = processes.restart(run)
+    if not_restarted:
+        record = replace(record, facts=replace(record.facts, remarks=(*not_restarted, *record.facts.remarks)))
+        _amend(run, record)
+    if request.kind in (*BY_THE_AGENT, "direct"):
+        _undo_effects(run, crossed)
+    by = "model" if record.kind in BY_THE_AGENT else record.kind
+    emit("rewind", run.name, by=by, checkpoint=record.target, saved=record.saved, lesson=record.lesson)
+    return record
+
+
+def preview(history: History, request: Request) -> Plan:
+    """What a direct rewind would do to the files, or why it would be refused. Needs no lock and saves nothing."""
+    require_lesson(request.lesson)
+    target, keep = history.checkpoint(request.target).files, history.keep(request.keep)
+    with history.store.using(), _refused_if_damaged(request), readers_files(history) as files:
+        present = files.capture(covering=target)
+        goal = files.goal(present, target, keep, ())
+        files.check(plans := files.plan(present, goal.snapshot))
+        return _describe(files, goal, Writes(plans))
+
+
+def undo_request(history: History) -> Request:
+    if intent := history.run.state.restoring:
+        return Request("undo", intent.rewind.saved)
+    if not history.rewinds or history.rewinds[-1].kind == "fork":
+        raise RewindError(f"The run {history.run.name} has no rewind to undo.")
+    return Request("undo", history.rewinds[-1].saved)
+
+
+def complete_interrupted(run: LiveRun) -> None:
+    """Finish a restore that a crash cut short: save the present, which may hold new work, and plan from the goal."""
+    if not (intent := run.refreshed().restoring):
+        return
+    with run.working():
+        try:
+            run.environment.stop_processes(intent.parts)
+            saved, writes = run.despite_damage(lambda: _plan_completion(run, intent))
+        except RewindError as error:
+            raise _half_restored(run, error) from error
+        _restore(run, writes, intent, earlier=intent)
+    processes.restart(run)
+    completed = f"Completed an interrupted rewind to checkpoint {intent.rewind.target}."
+    warn(run.name, f"{completed} What was there is checkpoint {saved.id}.")
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """A plan, with the present that it starts from. Nothing of it is committed yet."""
+
+    plan: Plan
+    state: RunState
+    saved: CheckpointRecord
+    parts: Ref | None
+    foreign: tuple[Span, ...]
+
+
+def _execute(run: LiveRun, request: Request) -> RewindRecord:
+    """Steps 1 to 5."""
+    require_lesson(request.lesson)
+    with _refused_if_damaged(request):
+        prepared = run.despite_damage(lambda: _prepare(run, request, full=True))
+        stopped = None if _leaves_environment(run, request) else run.environment.stop_processes(prepared.parts)
+        if stopped and run.observe(covering=prepared.saved.files)[1] != prepared.saved.files:
+            prepared = run.despite_damage(lambda: _prepare(run, request, full=False))
+
+    facts = prepared.plan.facts
+    if stopped:
+        facts = replace(facts, stopped=_listed(stopped.later), gone=_listed(stopped.gone))
+    if request.kind in BY_THE_AGENT:
+        facts = _with_what_is_carried(run.history, request.target, prepared.saved, facts)
+    number, saved = len(run.history.rewinds), prepared.saved
+    record = RewindRecord(number, time.time(), request.kind, saved.id, request.target, request.lesson, facts, new_tag())
+    goal = prepared.plan.goal.snapshot.save(run.store.objects)
+    intent = Intent(record, goal, prepared.parts, prepared.foreign, _turn_after(run, request, record, prepared.state))
+
+    earlier = run.state.restoring
+    run.commit(replace(prepared.state, restoring=intent), saved, durable=True)
+    _restore(run, prepared.plan.writes, intent, earlier)
+    return record
+
+
+def _prepare(run: LiveRun, request: Request, *, full: bool) -> _Prepared:
+    target = request.mark or run.history.checkpoint(request.target)
+    keep = run.history.keep(request.keep)
+    state, files = run.observe(full=full, covering=target.files)
+    for plans_left in reversed(range(_MOST_PLANS)):
+        started = time.monotonic()
+        try:
+            prepared = _plan(run, request, target, keep, state, files)
+        except RewindError:
+            # So that a refusal does not waste the reading.
+            run.commit(state)
+            raise
+        if not plans_left or time.monotonic() - started < _SECONDS_OF_A_SLOW_CHECK:
+            break
+        # Someone may have saved a file during a slow check.
+        state, latest = run.observe(covering=target.files)
+        if latest == files:
+            break
+        files = latest
+    return prepared
+
+
+def _plan(
+    run: LiveRun,
+    request: Request,
+    target: CheckpointRecord | MarkRecord,
+    keep: Sequence[str],
+    state: RunState,
+    files: Ref,
+) -> _Prepared:
+    environment, history = run.environment, run.history
+    # What a later undo needs must be whole on disk, and not just remembered from the scan.
+    environment.files.trees.forget()
+    held = request.mark.foreign if request.mark else ()
+    kept: tuple[Span, ...] = ()
+    if request.kind not in ("direct", "undo"):
+        since = [span for each in history.abandoned_by(request.target) for span in each.foreign]
+        kept = tuple(span for span in (*since, *state.foreign) if span not in held)
+    if request.context is not None:
+        state = replace(state, context=run.put_context(request.context))
+    state, saved = run.new_checkpoint(state, "present", summary=request.summarize())
+    if request.context is None and not history.run.settings.harness and saved.parts != _parts_at_head(history):
+        # As with files that have changed, the program's last context does not belong to this present.
+        state, saved = replace(state, context=None), replace(saved, context=None)
+
+    if _leaves_environment(run, request):
+        goal, parts = Goal(environment.files.load(files)), saved.parts
+    else:
+        goal, parts = environment.files.goal(files, target.files, keep, kept), target.parts
+    writes = environment.plan(files, saved.parts, goal.snapshot, parts)
+    # The files must not move if the context cannot follow. An alignment follows the harness's own copy.
+    if request.kind != "align":
+        _require_contexts(run, history.checkpoint(request.target).context, saved.context)
+    return _Prepared(_describe(environment.files, goal, writes), state, saved, parts, (*held, *kept))
+
+
+def _parts_at_head(history: History) -> Ref | None:
+    return None if history.head is None else history.checkpoints[history.head].parts
+
+
+def _plan_completion(run: LiveRun, intent: Intent) -> tuple[CheckpointRecord, Writes]:
+    # Half-restored files are nobody's change, so only what was seen is taken from the scan.
+    files = run.observe(full=True, covering=intent.files)[1]
+    run.environment.files.trees.forget()
+    seen = replace(run.state, files=files)
+    state, saved = run.new_checkpoint(seen, "partial")
+    last = run.history.checkpoints[-1]
+    if (last.kind, last.files, last.parts) == (saved.kind, saved.files, saved.parts):
+        # An earlier try saved just this.
+        state, saved = seen, last
+    try:
+        return saved, run.environment.plan(files, saved.parts, run.environment.files.load(intent.files), intent.parts)
+    finally:
+        # After the check, which may have mended the copy of a file that is about to go.
+        run.commit(state, saved, durable=True)
+
+
+def _restore(run: LiveRun, writes: Writes, intent: Intent, earlier: Intent | None) -> None:
+    """Steps 4 and 5. `earlier` is the unfinished restore that stands if this one rolls back."""
+    record = intent.rewind
+    try:
+        run.environment.restore(writes, lambda: run.commit(replace(run.state, restoring=earlier), durable=True))
+        files = run.environment.capture_files(covering=intent.files, after=writes.files)
+        context = run.history.checkpoints[record.target].context
+        run.commit(RunState(record.target, context, files, run.author, intent.foreign, turn=intent.turn), record)
+    except Exception as error:
+        if not isinstance(error, RolledBack):
+            raise _half_restored(run, error) from error
+        if earlier:
+            raise _half_restored(run, error.__cause__ or error) from error
+        raise
+
+
+def _turn_after(run: LiveRun, request: Request, record: RewindRecord, present: RunState) -> TurnState:
+    """Makes the context due. Its `origin` later tells which of the harness's messages are new since this rewind."""
+    turn = request.turn or present.turn
+    if record.kind == "align" or not run.history.run.settings.harness:
+        return turn
+    # A harness that is not here to give its context may have yet to follow an earlier rewind.
+    earlier = present.turn.pending
+    if request.context is not None or not isinstance(earlier, ContextDue) or earlier.origin is None:
+        earlier = ContextDue(origin=record.saved)
+    # Back at the context that the harness never left, as after an undo, it has nothing to follow.
+    never_left = record.target == earlier.origin and not earlier.has_begun
+    due = None if never_left else ContextDue(record.id, earlier.origin, earlier.has_begun)
+    return replace(turn, pending=due, said=record.facts.said or turn.said)
+
+
+def _with_what_is_carried(history: History, target: int, present: CheckpointRecord, facts: Facts) -> Facts:
+    """From the abandoned steps: what people said that the target has not heard, and the last check that failed."""
+    abandoned = [each.summary for each in (*history.abandoned_by(target), present)]
+    heard = {said.id for each in history.lineage(target) for said in each.summary.said}
+    later: dict[str, Said] = {said.id: said for each in abandoned for said in each.said if said.id not in heard}
+    checks = next((each.checks for each in reversed(abandoned) if each.checks), None)
+    failed = f"`{checks.failed}`: {checks.detail}" if checks and checks.failed else None
+    return replace(facts, said=tuple(later.values()), failed_check=failed)
+
+
+def _describe(files: Files, goal: Goal, writes: Writes) -> Plan:
+    workspace = writes.files[0]
+    visible = list(changes.visible(files.trees, workspace.changes))
+    facts = Facts(
+        reverted=_listed(files.names(change.path for change in visible)),
+        parts=_listed([change.part.name for change in writes.parts]),
+        kept=_listed(files.names(goal.kept)),
+        unmatched=_listed([shown(item) for item in goal.unmatched]),
+        foreign=_listed(files.names(goal.foreign)),
+        left=_listed([f"{files.label(path)} ({reason})" for path, reason in sorted(workspace.left.items())]),
+        remarks=(*goal.notes, *writes.remarks)[:_NAMES_LISTED],
+    )
+    return Plan(goal, writes, visible, facts)
+
+
+def _listed(names: Sequence[str]) -> Listed | None:
+    return Listed(tuple(names[:_NAMES_LISTED]), len(names)) if names else None
+
+
+def new_tag() -> str:
+    """It starts with a letter, so that no model takes it for a checkpoint's number."""
+    return f"r{secrets.token_hex(3)}"
+
+
+def _leaves_environment(run: LiveRun, request: Request) -> bool:
+    return request.kind in BY_THE_AGENT and "environment" in run.config.ablate
+
+
+def _require_contexts(run: LiveRun, target: Ref | None, present: Ref | None) -> None:
+    if target:
+        contexts.require_whole(run.store.objects, target)
+    try:
+        # It shares most of its objects with earlier contexts, which may have been damaged since.
+        if present:
+            contexts.require_whole(run.store.objects, present)
+    except DamagedStore as error:
+        raise DamagedStore(
+            f"The saved copy of the present context is damaged: {error}. Nothing was changed, as the rewind "
+            "could not be undone. Take a checkpoint or resume the run, which saves the context again."
+        ) from error
+
+
+@contextmanager
+def _refused_if_damaged(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except DamagedStore as error:
+        if isinstance(error.__cause__, DamagedStore):
+            raise
+        raise DamagedStore(
+            f"Checkpoint {request.target} is damaged: {error}. Nothing was changed. "
+            "`agentrewind verify` lists the checkpoints that this affects."
+        ) from error
+
+
+def _half_restored(run: LiveRun, error: BaseException) -> HalfRestored:
+    return HalfRestored(
+        f"A rewind of {run.name} is unfinished, so the run cannot go on. {str(error).rstrip('.')}. "
+        f"Remove the cause, and `agentrewind checkpoint {run.name}` or the next resume completes it. "
+        f"`agentrewind undo {run.name}` goes back instead."
+    )
+
+
+def _undo_effects(run: LiveRun, crossed: Sequence[EffectRecord]) -> None:
+    for record in reversed(crossed):
+        if record.id < run.history.run.settings.inherited_effects:
+            continue
+        effect = Effect(record.name, record.tool, run.history.read(record.arguments))
+        try:
+            if manager().hook.agentrewind_undo_effect(effect=effect):
+                _amend(run, replace(record, undone=True, failure=None))
+        except Exception as error:
+            failure = clip(str(error) or type(error).__name__, 200)
+            warn(run.name, f"Could not undo `{record.summary}`: {failure}")
+            _amend(run, replace(record, failure=failure))
+
+
+def _amend(run: LiveRun, record: RewindRecord | EffectRecord) -> None:
+    with tolerated(run, "The store could not be written"), run.working():
+        run.commit(run.state, record)

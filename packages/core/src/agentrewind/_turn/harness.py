@@ -1,0 +1,74 @@
+"""All that an adapter writes: how its context is read and changed, and where it stands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentrewind._turn.context import Context, Message
+
+
+@dataclass(frozen=True)
+class Token:
+    """The harness keeps `Turn.token` with its conversation. With none, the conversation is new."""
+
+    value: str | None = None
+    transcript: Sequence[Message] = ()
+    travelling: bool = False
+    """Whether its user picked this point of its history, so that the environment must come too."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The harness has checkpoints of its own, which it names to `Turn.mark`. With no key, the conversation is new."""
+
+    key: str | None
+    travelling: bool = False
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The harness's messages form a tree and never change their ids. These lead from the root to where it is."""
+
+    messages: Sequence[Message]
+
+
+@dataclass(frozen=True)
+class FromStore:
+    """The harness has no conversation, and takes up the one that the run saved last."""
+
+
+type Position = Token | Mark | Branch | FromStore
+
+
+class Harness(ABC):
+    """A `Turn` calls these at step boundaries only, when no tool is running."""
+
+    name: str
+    """Kept with the run, so that no other kind of harness is handed its contexts."""
+
+    @abstractmethod
+    def save(self) -> Context | None:
+        """The present context. None if a change takes effect only once the harness has been entered again."""
+
+    @abstractmethod
+    def restore(self, context: Context) -> str | None:
+        """Put a saved context in the place of the present one. May say, for the model, what could not go back."""
+
+    @abstractmethod
+    def append(self, message: Message) -> None:
+        """Add a note with the user's role, or a user's message that `restore` removed before any model saw it."""
+
+    def position(self) -> Position:
+        """Where the conversation stands as the turn opens."""
+        return Token()
+
+    def check(self, context: Context) -> None:  # noqa: B027
+        """Raise a `RewindError` if `restore` would fail. It is asked before any file moves."""
+
+    def realigned(self, context: Context) -> str | None:
+        """The environment has gone to the harness's `position`, whose checkpoint has this context. As `restore`."""
+        return None
+
+    def announce(self, event: Mapping[str, Any]) -> None:  # noqa: B027
+        """Pass a rewind, a stall or the end on to whoever watches the harness."""

@@ -1,0 +1,167 @@
+"""Decides how the environment and a harness's context get back in line as a turn opens. It changes nothing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from agentrewind._store.records import CheckpointRecord, MarkRecord
+from agentrewind._store.state import ContextDue, RunState
+from agentrewind._turn.context import Message
+from agentrewind._turn.harness import Branch, FromStore, Mark, Position, Token
+
+
+@dataclass(frozen=True)
+class Past:
+    """What the run has saved."""
+
+    run_id: str
+    state: RunState
+    checkpoints: Sequence[CheckpointRecord]
+    mark: Callable[[str], MarkRecord | None]
+    has_message: Callable[[CheckpointRecord, str], bool]
+
+
+@dataclass(frozen=True)
+class Realignment:
+    environment: int | MarkRecord | None = None
+    """The checkpoint or mark that the environment must go to."""
+    context_follows: bool = False
+    """Whether the harness must then take up the run's context."""
+
+
+type _Holding = Literal["nothing", "repeatable", "broken", "whole"]
+"""What a context holds of the step after its checkpoint: nothing, calls that would all run again, calls of which
+only some would, or all of it."""
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """Any kind of position, in the run's terms."""
+
+    checkpoint: int
+    holds: _Holding
+    is_elsewhere: bool = False
+    """Whether the run last saw the harness at another point."""
+    is_chosen: bool = False
+    mark: MarkRecord | None = None
+    lacks_context: bool = False
+
+
+def reconcile(past: Past, position: Position, *, crashed: bool) -> Realignment | Literal["new conversation"]:
+    here, turn = _locate(past, position, crashed), past.state.turn
+    if not isinstance(here, _Standing):
+        return here
+
+    # A rewind from outside is still to reach the context. Only the user's own travel overrules it.
+    if isinstance(due := turn.pending, ContextDue) and not (
+        here.is_chosen and here.is_elsewhere and here.checkpoint != due.origin
+    ):
+        return Realignment()
+
+    has_acted = turn.phase != "saved"
+    if here.is_elsewhere:
+        if crashed and not here.is_chosen and not here.mark:
+            # The harness had not yet written down its last steps.
+            return Realignment(turn.step if has_acted else None, context_follows=True)
+        is_there = past.checkpoints[here.checkpoint].kind == "present" and here.checkpoint == past.state.head
+        return Realignment() if is_there and not here.mark else Realignment(here.mark or here.checkpoint)
+
+    # Is the environment ahead of the context, with work that the harness has lost or would do twice?
+    if turn.phase == "tools running" or (crashed and (has_acted or here.mark)):
+        is_ahead = here.holds != "whole"
+    elif turn.phase == "drifted":
+        # No tool ran, so it was one of the harness's own hooks, which a plain resume does not run again.
+        is_ahead = here.holds == "nothing" and (here.is_chosen or here.lacks_context)
+    else:
+        is_ahead = has_acted and here.holds == "nothing"
+    if is_ahead:
+        return Realignment(here.mark or here.checkpoint, here.lacks_context or here.holds == "broken")
+    return Realignment(None, here.lacks_context)
+
+
+def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realignment | Literal["new conversation"]:
+    turn = past.state.turn
+    match position:
+        case FromStore():
+            return "new conversation" if turn.step is None else _Standing(turn.step, "nothing", lacks_context=True)
+        case Mark(None):
+            return "new conversation"
+        case Mark(str(key), travelling):
+            if not (mark := past.mark(key)) or mark.checkpoint is None:
+                return Realignment()
+            # An answer to an old interrupt names an old step too, and moves no files.
+            is_elsewhere = key != turn.mark and (travelling or crashed or turn.phase == "tools running")
+            return _Standing(mark.checkpoint, "nothing" if travelling else "repeatable", is_elsewhere, travelling, mark)
+        case Token():
+            found, messages, is_chosen = _after_token(past, position), position.transcript, position.travelling
+        case Branch(messages):
+            found, is_chosen = _last_on_branch(past, messages), not crashed
+    if found is None:
+        return "new conversation"
+    holds = _holding(messages, past.checkpoints[found].summary.last_message)
+    return _Standing(found, holds, turn.step not in (None, found), is_chosen)
+
+
+def _holding(messages: Sequence[Message], last_saved: str | None) -> _Holding:
+    ids = [message.id for message in messages]
+    since = messages[ids.index(last_saved) + 1 :] if last_saved in ids else messages
+    if not (calls := {call.id for message in since for call in message.calls}):
+        return "whole" if any(message.role == "assistant" for message in since) else "nothing"
+    if any(message.role == "user" for message in since):
+        return "broken"
+    if calls <= {message.answers for message in since}:
+        return "whole"
+    # One call can simply run again. Of several, the harness would skip those that had finished.
+    return "repeatable" if len(calls) == 1 else "broken"
+
+
+def _after_token(past: Past, token: Token) -> int | None:
+    """A harness learns a checkpoint's number one step late, so its messages may have reached the next."""
+    run_id, _, number = (token.value or "").partition(":")
+    last = int(number) if run_id == past.run_id and int(number) < len(past.checkpoints) else None
+    if last is None and (token.value or not token.travelling):
+        return None
+    indexes = {message.id: index for index, message in enumerate(token.transcript)}
+
+    def index(record: CheckpointRecord) -> int:
+        return indexes.get(record.summary.last_message or "", -1)
+
+    start = -1 if last is None else index(past.checkpoints[last])
+    if later := [each for each in past.checkpoints if each.summary.previous_step == last and index(each) > start]:
+        return max(reversed(later), key=index).id
+    if last is None:
+        return _root(past)
+    if last != past.state.turn.step and any(message.answers for message in token.transcript[start + 1 :]):
+        return _after_pause(past, last)
+    return last
+
+
+def _last_on_branch(past: Past, branch: Sequence[Message]) -> int | None:
+    checkpoints, step = past.checkpoints, past.state.turn.step
+    indexes = {message.id: index for index, message in enumerate(branch)}
+    ending_here = [
+        (indexes[message], each.id == step, each.id)
+        for each in checkpoints
+        if (message := each.summary.last_message) in indexes
+    ]
+    if not ending_here:
+        roots = (each for each in checkpoints if each.parent is None)
+        return next((each.id for each in roots if branch and past.has_message(each, branch[0].id)), None)
+    index, _, last = max(ending_here)
+    results = [message for message in branch[index + 1 :] if message.answers]
+    if last == step or not results:
+        return last
+    holders = (each.id for each in checkpoints if each.parent == last and past.has_message(each, results[-1].id))
+    return next(holders, _after_pause(past, last))
+
+
+def _after_pause(past: Past, last: int) -> int:
+    """The turn paused after its tools, so their work was first saved when the files were moved away."""
+    return next((each.id for each in past.checkpoints if each.parent == last and each.kind == "present"), last)
+
+
+def _root(past: Past) -> int | None:
+    number = past.state.head
+    while number is not None and (parent := past.checkpoints[number].parent) is not None:
+        number = parent
+    return number

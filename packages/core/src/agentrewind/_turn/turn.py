@@ -1,0 +1,382 @@
+"""One turn of an agent. It owns the loop, and works on the context through a `Harness`."""
+
+import copy
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, Self
+
+from agentrewind._errors import HalfRestored, RewindError
+from agentrewind._plugins import emit, warn
+from agentrewind._run import processes, queue, rewind
+from agentrewind._run.live import LiveRun
+from agentrewind._run.opening import Opener
+from agentrewind._run.rewind import Request
+from agentrewind._run.tolerance import tolerated
+from agentrewind._sandbox.workspace import PathName, Workspace, covers
+from agentrewind._store.records import CheckpointRecord, MarkRecord
+from agentrewind._store.state import ContextDue
+from agentrewind._turn import answers, effects, ending
+from agentrewind._turn.answers import Answer
+from agentrewind._turn.context import Context, Message, ToolCall
+from agentrewind._turn.ending import Verdict
+from agentrewind._turn.harness import FromStore, Harness, Position
+from agentrewind._turn.notices import Notices
+from agentrewind._turn.realignment import Past, reconcile
+from agentrewind._turn.rewinds import Rewinds, note
+from agentrewind._turn.saved import run_to_resume
+from agentrewind._turn.scope import Scope
+from agentrewind._turn.shells import Shells
+from agentrewind._turn.steps import Steps, saved_context
+from agentrewind._turn.tools import LIST, SHELL, tool_schemas
+from agentrewind._turn.work import Errors, Work
+
+if TYPE_CHECKING:
+    from agentrewind._config import ConfigSource
+
+type Boundary = Literal["ready", "rewound", "enter again"]
+
+_ONLY_THE_MAIN_AGENT = "Only the main agent can rewind. Finish, and tell it what went wrong."
+_current: ContextVar["Turn | None"] = ContextVar("agentrewind_turn", default=None)
+
+type _Method[**P, T] = Callable[Concatenate["Turn", P], T]
+
+
+def _main_agents[**P, T](*, otherwise: Any, is_boundary: bool = False) -> Callable[[_Method[P, T]], _Method[P, T]]:
+    """The method holds the turn's lock. A subagent is one step of its parent, and gets `otherwise` instead."""
+
+    def decorate(method: _Method[P, T]) -> _Method[P, T]:
+        @wraps(method)
+        def guarded(turn: "Turn", /, *args: P.args, **options: P.kwargs) -> Any:
+            if turn.is_subagent:
+                return otherwise
+            if is_boundary:
+                turn._work.wait_for_tools()
+            with turn._work.lock:
+                return method(turn, *args, **options)
+
+        return guarded
+
+    return decorate
+
+
+class Turn:
+    """Locks the workspace from `open` until `close`. Safe to call from the threads of parallel tools."""
+
+    def __init__(self, run: LiveRun, workspace: Workspace, harness: Harness, outer: "Turn | None") -> None:
+        self.name, self.config = run.name, run.config
+        self.is_subagent = False
+        self._run, self._workspace, self._harness, self._outer = run, workspace, harness, outer
+        self._work = Work(run)
+        self._steps = Steps(run)
+        self._rewinds = Rewinds(run, harness, self._steps)
+        self._notices = Notices(run, harness, self._rewinds)
+        self._last_reminder: str | None = None
+        self.shells = Shells(run, self._work)
+
+    @classmethod
+    def open(
+        cls,
+        name: str,
+        workspace: Workspace,
+        harness: Harness,
+        *,
+        store: PathName | None = None,
+        config: "ConfigSource | None" = None,
+        protected: Iterable[PathName] = (),
+        details: Mapping[str, Any] | None = None,
+        withheld: Collection[str] = (),
+        variables: Mapping[str, str] | None = None,
+        inside: "Turn | None" = None,
+    ) -> "Turn":
+        """Go live, and realign after a crash or time travel. Inside another turn's tool, this may be a subagent's."""
+        outer = inside or _current.get()
+        if outer and (subagent := outer.for_subagent(workspace)):
+            if exposed := {*withheld} - subagent._run.withheld:
+                raise RewindError(
+                    f"A subagent shares its parent's shell, which has {min(exposed)}. Withhold it there too."
+                )
+            return subagent
+        position = harness.position()
+        if isinstance(position, FromStore):
+            run_to_resume(name, harness.name, store)
+        run = LiveRun(
+            name, workspace, store, Opener(config, harness.name, details or {}, protected), withheld, variables
+        )
+        try:
+            turn, crashed = cls(run, workspace, harness, outer), run.turn.is_open
+            _apply_queued(run)
+            processes.start_services(run)
+            if run.state.author == "agent":
+                # Whether the turn that died had changed anything is part of where the run stands.
+                with tolerated(run, "The files could not be saved"):
+                    run.set_agent_active(False)
+            turn._realign(position, crashed=crashed)
+            with tolerated(run, "Other people's changes could not be saved before this turn"):
+                run.set_agent_active(True, lambda state: replace(state, is_open=True, ending=None))
+        except BaseException:
+            run.close()
+            raise
+        return turn
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(tool_interrupted=error is not None)
+
+    # The loop.
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        return tool_schemas(self.config)
+
+    @_main_agents(otherwise="ready", is_boundary=True)
+    def before_model(self) -> Boundary:
+        """The step boundary, when no tool is running: rewind if asked, take the checkpoint, and answer a stall."""
+        self._work.stop_waiting()
+        rewind.complete_interrupted(self._run)
+        outcome: Boundary = "ready"
+        # Each change to the context starts over, so that the checkpoint has what the model will get.
+        while context := self._harness.save():
+            if self._rewinds.take_up_requests(context):
+                continue
+            if due := self._rewinds.due:
+                self._rewinds.follow(due, context)
+                outcome = "rewound"
+            elif not (self._rewinds.pass_on_remark() or self._remind_once(context) or self._save_step(context)):
+                self._last_reminder = None
+                return outcome
+        return "enter again"
+
+    def waiting(self, *, just_saved: bool = False) -> Scope[None]:
+        """Around a wait for the model or a person. What changes inside, until a tool begins, is someone else's.
+
+        `just_saved` says that nothing which could write has run since `before_model`, and spares a scan.
+        """
+        return Scope(lambda: None) if self.is_subagent else self._work.waiting(just_saved)
+
+    def tool(self, call: ToolCall, *, pauses: Errors = ()) -> Scope[bool]:
+        """Around each tool. Gives False if it need not run. `pauses` are exceptions that only put it on hold."""
+
+        def begin() -> bool:
+            with self._work.lock:
+                if self._rewinds.due:
+                    return False
+                self._work.begin()
+                effects.record(self._run, call)
+                return True
+
+        return Scope(begin, around=self._hosting_tool(pauses))
+
+    def answer(self, call: ToolCall, siblings: Sequence[ToolCall] = (), stop: threading.Event | None = None) -> Answer:
+        """Run one of AgentRewind's own tools. `siblings` is the whole batch, and `stop` ends a shell command."""
+        if call.tool == SHELL:
+            return answers.shell(self.shells, call, stop)
+        if self.is_subagent:
+            return Answer(_ONLY_THE_MAIN_AGENT, True)
+        try:
+            with self._work.lock:
+                if "tools" in self.config.ablate:
+                    raise RewindError("There is no such tool.")
+                if self._steps.is_new or self._run.state.head is None:
+                    raise RewindError("No checkpoint has been saved yet.")
+                if call.tool == LIST:
+                    return answers.list_checkpoints(self._run, call)
+                return answers.rewind(self._run, self._rewinds, call, siblings)
+        except RewindError as error:
+            return Answer(f"Refused, and nothing has changed. {error}", True)
+
+    def finish(self, *, by_model: bool = True) -> Verdict:
+        """Call when the agent ends, and go on unless it is `over`. Unless `by_model`, the harness stopped it."""
+        run, verdict = self._run, Verdict(self.name, "finished" if by_model else "stopped")
+        if self.is_subagent:
+            return verdict
+        self._work.wait_for_tools()
+        with self._work.lock:
+            if by_model and self.config.checks and not self._rewinds.is_asked:
+                self._work.begin_command()
+                verdict = ending.judge(run)
+            # A person may also have asked while the checks ran.
+            if by_model and verdict.over and self._rewinds.is_asked:
+                return Verdict(self.name, "continue")
+            if verdict.over:
+                if not self._rewinds.due and (context := self._harness.save()):
+                    self._steps.save_ending(context)
+                verdict = ending.conclude(run, verdict)
+            if verdict.message:
+                self._harness.append(note(verdict.message))
+            if verdict.over:
+                emit("end", self.name, status=verdict.status, message=verdict.message)
+                self._harness.announce(verdict.event)
+            return verdict
+
+    def close(self, *, tool_interrupted: bool = False) -> None:
+        """Release the workspace. Say `tool_interrupted` if a tool may have been stopped outside of `tool`."""
+        if self.is_subagent:
+            return
+        run, work = self._run, self._work
+        try:
+            work.wait_for_tools()
+            with work.lock:
+                if run.closed:
+                    return
+                if run.state.restoring:
+                    return
+                with tolerated(run, "The files could not be saved at the end of the turn"):
+                    run.set_agent_active(False)
+                processes.stop(run)
+                with tolerated(run, "The end of the turn could not be saved"):
+                    phase = work.phase_at_close(run.turn.phase, tool_interrupted)
+                    run.update_turn(lambda turn: replace(turn, is_open=False, phase=phase))
+                    _apply_queued(run)
+        finally:
+            with work.lock:
+                run.close()
+
+    # For a harness that changes the context after `before_model`.
+
+    @_main_agents(otherwise=None)
+    def amend(self) -> None:
+        """The context has been summarized or redacted since `before_model`, and the model is about to get it."""
+        if (context := self._harness.save()) and not self.remind(context.transcript):
+            self._steps.amend(context)
+
+    @_main_agents(otherwise=False)
+    def remind(self, shown: Sequence[Message]) -> bool:
+        """The model is about to get just these messages. Returns whether a reminder was appended for what they lack."""
+        if reminder := self._rewinds.reminder(shown):
+            self._harness.append(note(*reminder))
+            if context := self._harness.save():
+                self._steps.amend(context)
+        return reminder is not None
+
+    # For a harness in which people take part.
+
+    @_main_agents(otherwise=None)
+    def person_answered(self, *calls: str) -> None:
+        """A person has answered or rejected these calls, so the model's rewinds carry their results along."""
+        if new := [each for each in calls if each not in self._run.turn.answered]:
+            with tolerated(self._run, "The store could not be written"):
+                self._run.update_turn(lambda turn: replace(turn, answered=(*turn.answered, *new)))
+
+    @_main_agents(otherwise=_ONLY_THE_MAIN_AGENT, is_boundary=True)
+    def rewind(self, checkpoint: int, lesson: str | None = None) -> str | None:
+        """A person's rewind, asked for at a step boundary. Returns why not, or else `before_model` completes it."""
+        context = self._harness.save()
+        if not context or self._steps.is_new or checkpoint not in self._run.history.conversation():
+            return f"This conversation has no checkpoint {checkpoint}."
+        try:
+            self._rewinds.move_environment(Request("direct", checkpoint, lesson), context)
+        except HalfRestored:
+            raise
+        except RewindError as error:
+            return str(error)
+        return None
+
+    @property
+    @_main_agents(otherwise=False)
+    def rewind_asked(self) -> bool:
+        """Whether `before_model` has a rewind to apply, the model's or a person's."""
+        return self._rewinds.is_asked
+
+    @property
+    @_main_agents(otherwise=False)
+    def rewind_due(self) -> bool:
+        """Whether the environment has gone back already, so that a model call would be wasted."""
+        return self._rewinds.due is not None
+
+    # For a harness with a history of its own.
+
+    @property
+    @_main_agents(otherwise=None)
+    def token(self) -> str | None:
+        """Names the last checkpoint. Keep it with the conversation, for the next turn's `Token`."""
+        step = None if self._steps.is_new else self._run.turn.step
+        return None if step is None else f"{self._run.history.run.id}:{step}"
+
+    @property
+    def last_mark(self) -> str | None:
+        return self._run.turn.mark
+
+    @_main_agents(otherwise=None)
+    def mark(self, key: str) -> None:
+        """One of the harness's own steps is about to run. Remember the environment, for a later `Mark`."""
+        run = self._run
+        if key != run.turn.mark and not isinstance(run.turn.pending, ContextDue):
+            with tolerated(run, "The files could not be saved at this step"), run.working():
+                state, files = run.observe()
+                record = MarkRecord(key, state.head, files, run.environment.capture_parts(), state.foreign)
+                run.commit(state.with_turn(replace(state.turn, mark=key)), record)
+        if run.turn.ending is None:
+            self._work.begin()
+
+    @_main_agents(otherwise=None, is_boundary=True)
+    def realign(self) -> None:
+        """The harness's user has moved it to another `position` in the middle of the turn."""
+        self._realign(self._harness.position(), crashed=False)
+
+    # For subagents.
+
+    def for_subagent(self, workspace: Workspace) -> "Turn | None":
+        """The turn of an agent that one of this turn's tools starts, unless no open turn covers its workspace."""
+        if self._run.closed or not covers(self._workspace, workspace):
+            return self._outer and self._outer.for_subagent(workspace)
+        subagent = copy.copy(self)
+        subagent.is_subagent, subagent.shells = True, Shells(self._run, self._work, is_subagents=True)
+        return subagent
+
+    @contextmanager
+    def _hosting_tool(self, pauses: Errors) -> Iterator[None]:
+        outer = _current.set(self)
+        try:
+            with self._work.tool_running(pauses):
+                yield
+        finally:
+            _current.reset(outer)
+
+    def _save_step(self, context: Context) -> bool:
+        """Whether that led to a change of the context. No tool may run before a conversation's first checkpoint."""
+        try:
+            is_new_step = self._steps.save(context)
+        except RewindError as error:
+            if self._steps.is_new:
+                raise
+            warn(self.name, problem := f"No checkpoint was saved for this step. {error}")
+            return self._notices.tell_of_failure(problem)
+        return self._notices.checkpoint_saved(context) if is_new_step else False
+
+    def _remind_once(self, context: Context) -> bool:
+        """A harness that drops the reminder at once must not be sent round for ever."""
+        reminder = self._rewinds.reminder(context.transcript)
+        if not reminder or reminder.text == self._last_reminder:
+            return False
+        self._last_reminder = reminder.text
+        self._harness.append(note(*reminder))
+        return True
+
+    def _realign(self, position: Position, *, crashed: bool) -> None:
+        state, history = self._run.refreshed(), self._run.history
+
+        def has_message(record: CheckpointRecord, id: str) -> bool:
+            transcript = saved_context(history, record.context).transcript if record.context else ()
+            return any(message.id == id for message in transcript)
+
+        past = Past(history.run.id, state, history.checkpoints, history.mark, has_message)
+        decision = reconcile(past, position, crashed=crashed)
+        self._steps.is_new = decision == "new conversation"
+        if decision != "new conversation":
+            self._rewinds.realign(decision)
+        elif isinstance(position, FromStore):
+            raise RewindError(f"The run {self.name} has no conversation to resume.")
+
+
+def _apply_queued(run: LiveRun) -> None:
+    """Outside a turn's steps, a person's rewind moves the environment alone, and leaves the context due."""
+    rewind.complete_interrupted(run)
+    while request := queue.take(run):
+        with tolerated(run, "The rewind that was queued failed"):
+            rewind.rewind(run, request)

@@ -1,0 +1,131 @@
+"""What the middleware and `rewindable` share: an invocation's turn, and how the code inside it finds that."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakValueDictionary
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.runtime import get_runtime
+from langgraph.types import Interrupt
+
+from agentrewind import RewindError
+from agentrewind.adapter import Answer, Harness, ToolCall, Turn
+from agentrewind_langgraph import _interrupts, _messages, _storage
+from agentrewind_langgraph._internals import Invocation
+from agentrewind_langgraph._settings import Settings, key_of
+from agentrewind_langgraph._shells import require_covered
+
+_SECONDS_FOR_A_TURN_TO_END = 2
+_last_in_workspace: WeakValueDictionary[str, "Host"] = WeakValueDictionary()
+host_of_tool: ContextVar["Host | None"] = ContextVar("agentrewind_host", default=None)
+
+
+class Host(Harness):
+    """The harness for one invocation. Its methods block, so async code calls them in a thread."""
+
+    turn: Turn
+    """There once `open` has returned."""
+
+    def __init__(self, settings: Settings, call: Invocation) -> None:
+        self.name = settings.harness
+        self._settings, self._call = settings, call
+        self._lock = threading.RLock()
+        self._is_open = False
+        self._closed = threading.Event()
+        self._interrupts: Sequence[Interrupt] = ()
+        """Those that this invocation answers."""
+
+    @property
+    @abstractmethod
+    def messages(self) -> Sequence[Any]:
+        """Those in the state that the running nodes were given."""
+
+    def answer(self, call: ToolCall) -> Answer:
+        """Run one of AgentRewind's own tools."""
+        batch, stop = _messages.last_calls(_messages.transcript(self.messages)), self._settings.stop
+        answer = self.turn.answer(call, batch if any(each.id == call.id for each in batch) else (), stop)
+        if stop and stop.is_set():
+            raise KeyboardInterrupt
+        return answer
+
+    def close(self, *, tool_interrupted: bool = False) -> None:
+        with self._lock:
+            try:
+                if self._is_open:
+                    self.turn.close(tool_interrupted=tool_interrupted)
+            finally:
+                self._closed.set()
+
+    def tool_raised(self, call_id: str, error: BaseException) -> None:
+        """LangGraph says which call asked a person only as it pauses, and not when the answer comes."""
+        if _interrupts.asks_a_person(error):
+            self.turn.person_answered(call_id)
+
+    def _open(self, *, has_middleware: bool) -> None:
+        """Call with the lock held."""
+        settings, call = self._settings, self._call
+        place = settings.place_of(call.thread)
+        require_covered(call.tools, place, has_middleware=has_middleware)
+        outer = current_host()
+        # An async stream that its reader has left is closed only a moment later.
+        if not outer and (earlier := _last_in_workspace.get(key_of(place))):
+            earlier._closed.wait(_SECONDS_FOR_A_TURN_TO_END)
+        self.turn = Turn.open(
+            settings.run_of(place, call.thread, call.namespace),
+            place,
+            self,
+            store=settings.store,
+            config=settings.config,
+            protected=_storage.own_files(call, place),
+            details=settings.details,
+            withheld=settings.withheld,
+            inside=outer.turn if outer else None,
+        )
+        self._is_open = True
+        if self.turn.is_subagent:
+            return
+        _last_in_workspace[key_of(place)] = self
+        if call.resume is not None and call.checkpointer:
+            self._interrupts = _storage.last_interrupts(call)
+
+    def _require_running(self) -> None:
+        """A thread of a cancelled invocation may come late."""
+        if self._closed.is_set():
+            raise RewindError("The agent was stopped.")
+
+    def _report_reviews(self, messages: Sequence[Any]) -> None:
+        if self._interrupts:
+            calls = _messages.last_calls(_messages.transcript(messages))
+            self.turn.person_answered(*_interrupts.overruled(self._interrupts, self._call.resume, calls))
+
+
+def current_host() -> Host | None:
+    """The middleware sets it around each tool. A rewindable graph passes it down with its run control."""
+    if host := host_of_tool.get():
+        return host
+    runtime = get_runtime() if var_child_runnable_config.get() else None
+    return getattr(getattr(runtime, "control", None), "rewind_host", None)
+
+
+class ModelWait(BaseCallbackHandler):
+    """Spans a model call and none of the code around it. LangChain waits for callbacks, in async code too."""
+
+    raise_error = True
+    ignore_chain = True
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._waiting = host, ExitStack()
+
+    def on_chat_model_start(self, serialized: dict[str, Any], messages: Any, **kwargs: Any) -> None:
+        self._waiting.enter_context(self._host.turn.waiting())
+
+    def on_llm_end(self, response: Any, **kwargs: Any) -> None:
+        self._waiting.close()
+
+    def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
+        self._waiting.close()
