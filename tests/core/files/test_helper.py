@@ -243,12 +243,15 @@ def test_a_resume_waits_for_the_last_write_of_a_killed_hosts_helper(workspace, m
             helper.kill()
 
 
-def test_a_rollback_leaves_alone_what_the_dead_helper_had_not_reached(workspace):
+@pytest.mark.parametrize("appended", ["", " and more"])
+def test_a_rollback_leaves_alone_what_the_dead_helper_had_not_reached(workspace, appended):
     send = restore._Batches.send
 
     def die_first(batches, *chunks):
         if any(each.method == "write_file" for each in batches._writes):
             monkeypatch.undo()
+            log.write(appended)
+            log.flush()
             for helper in helpers_of(os.getpid()):
                 helper.kill()
         return send(batches, *chunks)
@@ -258,11 +261,11 @@ def test_a_rollback_leaves_alone_what_the_dead_helper_had_not_reached(workspace)
         run.checkpoint()
         write(workspace, {"open.db": "newer"})
         inode = (workspace / "open.db").stat().st_ino
-        with open(workspace / "open.db"), pytest.MonkeyPatch.context() as monkeypatch:
+        with open(workspace / "open.db", "a") as log, pytest.MonkeyPatch.context() as monkeypatch:
             monkeypatch.setattr(restore._Batches, "send", die_first)
             with pytest.raises(RewindError, match="Everything is as it was"):
                 run.rewind(0)
-    assert (texts(workspace), (workspace / "open.db").stat().st_ino) == ({"open.db": "newer"}, inode)
+    assert (texts(workspace), (workspace / "open.db").stat().st_ino) == ({"open.db": f"newer{appended}"}, inode)
 
 
 def test_a_program_that_forks_has_no_idle_helper_to_wait_for(workspace):

@@ -1,6 +1,7 @@
 """A move to a fresh sandbox that fails, and is made again."""
 
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -25,5 +26,21 @@ def test_a_second_try_brings_the_files(workspace, plug_in, failing):
     with pytest.raises(RewindError, match="the gauge is stuck"):
         move("job", Remote(execute, str(workspace)))
     gauge.turn(5)
+    move("job", Remote(execute, str(workspace)))
+    assert (workspace / "work").read_text() == "precious"
+
+
+def test_a_move_that_is_interrupted_keeps_the_work_since_the_last_checkpoint(workspace, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with Minimal().open("job", Remote(execute, str(workspace))) as turn:
+        turn.before_model()
+        (workspace / "work").write_text("precious")
+    (workspace / "work").unlink()
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr("agentrewind._run.rewind._plan", interrupt)
+        move("job", Remote(execute, str(workspace)))
+    assert not (workspace / "work").exists()
     move("job", Remote(execute, str(workspace)))
     assert (workspace / "work").read_text() == "precious"

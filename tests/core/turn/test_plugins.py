@@ -117,3 +117,18 @@ def test_a_value_that_could_not_be_read_back_is_not_saved(workspace):
     with opened(workspace, harness) as turn, pytest.raises(RewindError, match=r"wrong type.*last_message"):
         turn.before_model()
     assert json.loads(in_process("log", "job", "--json"))["checkpoints"] == []
+
+
+def test_a_stall_of_the_wrong_type_stops_no_later_checkpoint(workspace, plug_in):
+    class Signal:
+        @plugins.hookimpl
+        def agentrewind_stall(self):
+            return plugins.Stall("the build is red", None)
+
+    plug_in(Signal())
+    with opened(workspace, harness := Minimal()) as turn:
+        for text in "AB":
+            harness.say(text)
+            turn.before_model()
+    log = json.loads(in_process("log", "job", "--json"))
+    assert (len(log["checkpoints"]), log["state"]) == (2, "idle")

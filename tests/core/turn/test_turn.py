@@ -483,3 +483,16 @@ def test_of_two_rewinds_that_were_not_known_as_siblings_the_first_stands(turn, h
     assert "The first, to checkpoint 0, stands" in turn.answer(harness.call("rewind", checkpoint=0, lesson="B")).text
     turn.before_model()
     assert [event["lesson"] for event in harness.events] == ["A"]
+
+
+def test_a_step_with_no_checkpoint_does_not_amend_an_earlier_one(harness, workspace, plug_in):
+    gauge = plug_in(Gauge())
+    with harness.open("job", workspace) as turn:
+        turn.before_model()
+        harness.say("More.")
+        gauge.turn(0, "capture")
+        turn.before_model()
+        turn.amend()
+        gauge.turn(0)
+        go_back(turn, harness)
+    assert [message.role for message in harness.messages] == ["user", "note"]

@@ -17,5 +17,9 @@ class WorkspaceTooLarge(RewindError):
     """The workspace is past `max_files` or `max_bytes`."""
 
 
+class WrongType(RewindError):
+    """A plugin or an adapter gave a value that the store could not read back."""
+
+
 class HalfRestored(RewindError):
     """A restore could neither finish nor roll back, so no work may go on until it is completed."""

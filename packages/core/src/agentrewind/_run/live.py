@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentrewind._environment.environment import Environment
-from agentrewind._errors import DamagedStore, RewindError
+from agentrewind._errors import DamagedStore, RewindError, WrongType
 from agentrewind._plugins import emit, warn
 from agentrewind._run import mirroring, opening
 from agentrewind._run.history import History
@@ -150,6 +150,8 @@ class LiveRun:
         try:
             with self.working():
                 self.commit(change(self.state))
+        except WrongType:
+            raise
         except RewindError:
             self.history.run.state = change(self.state)
             raise

@@ -73,11 +73,11 @@ def _bring_files(run: LiveRun, keep: list[str]) -> None:
     place = MarkRecord("", head.id, files, head.parts, before.foreign)
     # One use of the store, so that `gc` cannot take what only `before` names.
     with run.working():
-        # Otherwise all that the fresh container lacks would count as someone else's change.
-        run.set_agent_active(True, observe=False)
+        # Otherwise all that the fresh container lacks would count as someone else's change. Not yet committed.
+        run.agent_is_active, run.history.run.state = True, replace(before, author="agent")
         try:
             rewind.rewind(run, Request("align", head.id, keep=keep, mark=place, turn=before.turn))
-        except RewindError:
+        except BaseException:
             with run.working():
                 if not run.state.restoring:
                     run.commit(before)

@@ -49,6 +49,8 @@ class TurnState:
     step: int | None = None
     """The checkpoint that the harness was last told of."""
     phase: Phase = "saved"
+    lacks_checkpoint: bool = False
+    """Whether the checkpoint of this step failed, so that `step` is an earlier one's."""
     pending: ModelRequest | ContextDue | None = None
     mark: str | None = None
     """The harness's own step that the environment last passed through."""
@@ -67,7 +69,7 @@ class TurnState:
 
     def between_steps(self) -> Self:
         """With nothing left of a step in progress."""
-        return replace(self, phase="saved", pending=None, checks=None, said=(), answered=())
+        return replace(self, phase="saved", lacks_checkpoint=False, pending=None, checks=None, said=(), answered=())
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 import msgpack
 import msgspec
 
-from agentrewind._errors import RewindError
+from agentrewind._errors import WrongType
 from agentrewind._store import catalog, upgrade
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import (
@@ -49,7 +49,7 @@ def _checked(value: object) -> Any:
     try:
         typed(type(value), fields := plain(value))
     except (TypeError, ValueError) as error:
-        raise RewindError(f"A plugin or an adapter gave a value of the wrong type: {error}.") from None
+        raise WrongType(f"A plugin or an adapter gave a value of the wrong type: {error}.") from None
     return fields
 
 

@@ -46,3 +46,8 @@ class Context:
             for id, role, text, calls, answers, failed in value["transcript"]
         ]
         return cls(transcript, value["state"], value["pointer"])
+
+
+def awaits_results(transcript: Sequence[Message]) -> bool:
+    """Then no note can be added, as nothing may come between a call and its result."""
+    return bool(transcript and transcript[-1].calls)

@@ -14,7 +14,7 @@ from agentrewind._run.rewind import Request
 from agentrewind._run.tolerance import tolerated
 from agentrewind._store.records import BY_THE_AGENT, MarkRecord
 from agentrewind._store.state import ContextDue, ModelRequest
-from agentrewind._turn.context import Context, Message
+from agentrewind._turn.context import Context, Message, awaits_results
 from agentrewind._turn.harness import Harness
 from agentrewind._turn.realignment import Realignment
 from agentrewind._turn.steps import Steps, saved_context
@@ -117,8 +117,8 @@ class Rewinds:
         return bool(remark)
 
     def reminder(self, shown: Sequence[Message]) -> Memory | None:
-        """What these messages lack of earlier memories. Nothing may come between a call and its result."""
-        if self._steps.is_new or "memory" in self._run.config.ablate or (shown and shown[-1].calls):
+        """What these messages lack of earlier memories."""
+        if self._steps.is_new or "memory" in self._run.config.ablate or awaits_results(shown):
             return None
         return memory.reminder(self._run.history, _holds(shown))
 

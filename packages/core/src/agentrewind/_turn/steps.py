@@ -35,7 +35,7 @@ class Steps:
         run = self._run
         if self._taken == run.state.head and self._awaits_model() and self._has_only_new_notes(context):
             self._notice_changes()
-            if run.turn.phase == "saved" and not run.state.foreign:
+            if run.state.files == run.history.checkpoints[run.state.head or 0].files:
                 self.amend(context)
                 return False
         self._checkpoint(context)
@@ -64,7 +64,7 @@ class Steps:
         run = self._run
         self._notice_changes()
         with tolerated(run, "The end of the turn could not be saved"):
-            if self.is_new or run.turn.phase != "saved" or run.turn.checks:
+            if self.is_new or run.turn.phase != "saved" or run.turn.checks or run.turn.lacks_checkpoint:
                 self._checkpoint(context)
             else:
                 with run.working():
@@ -103,19 +103,23 @@ class Steps:
         try:
             self._taken = run.checkpoint(describe).id
         except RewindError:
-            self._taken = None
-            if not self.is_new and isinstance(run.turn.pending, ContextDue):
-                # The agent goes on from the rewind's target, and must not be sent back there by the next turn.
+            if not self.is_new:
                 with suppress(RewindError):
-                    run.update_turn(lambda turn: replace(turn, step=run.state.head, pending=None))
+                    run.update_turn(self._without_checkpoint)
             raise
         self.is_new = False
         self.has_reached(context)
 
+    def _without_checkpoint(self, turn: TurnState) -> TurnState:
+        if isinstance(turn.pending, ContextDue):
+            # The agent goes on from the rewind's target, and must not be sent back there by the next turn.
+            turn = replace(turn, step=self._run.state.head, pending=None)
+        return replace(turn, lacks_checkpoint=True)
+
     def _awaits_model(self) -> bool:
         """Whether the step's checkpoint is the head, and the agent has done nothing since."""
         turn = self._run.turn
-        is_untouched = turn.phase in ("saved", "drifted") and not (turn.pending or turn.checks)
+        is_untouched = turn.phase in ("saved", "drifted") and not (turn.pending or turn.checks or turn.lacks_checkpoint)
         return not self.is_new and turn.step == self._run.state.head and is_untouched
 
     def _has_only_new_notes(self, context: Context) -> bool:

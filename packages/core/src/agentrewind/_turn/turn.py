@@ -21,7 +21,7 @@ from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import ContextDue
 from agentrewind._turn import answers, effects, ending
 from agentrewind._turn.answers import Answer
-from agentrewind._turn.context import Context, Message, ToolCall
+from agentrewind._turn.context import Context, Message, ToolCall, awaits_results
 from agentrewind._turn.ending import Verdict
 from agentrewind._turn.harness import FromStore, Harness, Position
 from agentrewind._turn.notices import Notices
@@ -346,7 +346,7 @@ class Turn:
             if self._steps.is_new:
                 raise
             warn(self.name, problem := f"No checkpoint was saved for this step. {error}")
-            return self._notices.tell_of_failure(problem)
+            return not awaits_results(context.transcript) and self._notices.tell_of_failure(problem)
         return self._notices.checkpoint_saved(context) if is_new_step else False
 
     def _remind_once(self, context: Context) -> bool:

@@ -8,7 +8,7 @@ from agentrewind._environment.files.contents import BATCH_BYTES, BATCH_FILES
 from agentrewind._environment.files.plan import Plan
 from agentrewind._environment.files.root import Resources
 from agentrewind._environment.files.tree import SYMLINK, Entry, PathChange, ancestors, is_directory
-from agentrewind._sandbox.guest.write import Metadata, Writer
+from agentrewind._sandbox.guest.write import Identity, Metadata, Writer
 from agentrewind._store import blobs
 
 
@@ -61,7 +61,7 @@ class Restore:
         self._done: dict[bytes, Entry | None] = {}
         self._disturbed: list[bytes] = []
         """Directories whose metadata may have changed, even if the write failed."""
-        self._originals: dict[bytes, object] = {}
+        self._originals: dict[bytes, Identity | None] = {}
         """The identity of each file that is to go."""
 
     def run(self, also_stamp: Iterable[bytes] = ()) -> None:
@@ -110,7 +110,7 @@ class Restore:
             # A batch that was cut short may not have reached a file, which a program may have open.
             files = [path for path in self._done if self._originals.get(path)]
             for path, identity in zip(files, writer.identities(files), strict=True):
-                if identity == self._originals[path]:
+                if _is_original(identity, self._originals[path], self._done[path]):
                     del self._done[path]
         changes = [PathChange(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
         changes = [change for change in changes if change.old or change.new]
@@ -149,6 +149,13 @@ class Restore:
 
     def _metadata(self, entry: Entry) -> Metadata:
         return Metadata(entry.mode, entry.uid, entry.gid, None if self._plan.fresh else entry.mtime)
+
+
+def _is_original(now: Identity | None, before: Identity | None, replacement: Entry | None) -> bool:
+    """Its program may have written to it since. The inode alone would not do, as some file systems go by the name."""
+    if not (now and before and now.inode == before.inode):
+        return False
+    return now == before or not replacement or now.size != replacement.size
 
 
 class _WayBack(Plan):

@@ -21,6 +21,14 @@ class Metadata(NamedTuple):
     """None is the present time."""
 
 
+class Identity(NamedTuple):
+    """What tells a file from one that replaces it."""
+
+    inode: "tuple[int, int, int]"
+    size: int
+    mtime: int
+
+
 def is_hole(chunk: bytes) -> bool:
     """Seeking over long runs of zeros keeps a sparse file from filling the disk."""
     return len(chunk) >= 1 << 16 and chunk[0] == 0 and chunk.count(0) == len(chunk)
@@ -125,14 +133,14 @@ class Writer:
             if S_IMODE(os.fstat(fd).st_mode) != metadata.mode:
                 raise
 
-    def identities(self, paths: "list[bytes]") -> "list[tuple[int, ...] | None]":
-        """What tells the file at each path from one that replaces it. None if that cannot be seen."""
-        found: list[tuple[int, ...] | None] = []
+    def identities(self, paths: "list[bytes]") -> "list[Identity | None]":
+        """None for a path that is absent or cannot be seen."""
+        found: list[Identity | None] = []
         for path in paths:
             try:
                 fd, name = self._parent(path)
                 stat = os.lstat(name, dir_fd=fd)
-                found.append((stat.st_dev, stat.st_ino, stat.st_mode, stat.st_size, stat.st_mtime_ns))
+                found.append(Identity((stat.st_dev, stat.st_ino, stat.st_mode), stat.st_size, stat.st_mtime_ns))
             except OSError:
                 found.append(None)
         return found
