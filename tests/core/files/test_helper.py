@@ -163,17 +163,20 @@ def test_another_python_serves_when_ours_has_gone_and_none_is_explained(workspac
 
 
 def test_a_forked_child_has_a_helper_of_its_own(workspace, outside):
-    turn(workspace)
-    ours = helpers_of()
-    if (child := os.fork()) == 0:
-        try:
-            turn(outside, "child")
-            os._exit(len(helpers_of()))
-        finally:
-            os._exit(9)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
-    turn(workspace)
-    assert helpers_of() == ours
+    with Run.open("test", workspace) as run:
+        run.checkpoint()
+        ours = helpers_of()
+        turn(outside, "child")
+        if (child := os.fork()) == 0:
+            try:
+                with Run.open("child", outside, workspace.with_name("other-store")) as own:
+                    own.checkpoint()
+                os._exit(len(helpers_of()))
+            finally:
+                os._exit(9)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+        run.checkpoint()
+        assert helpers_of() == ours
 
 
 def test_it_goes_on_when_the_helper_is_killed_between_steps_or_turns(run, workspace, outside):

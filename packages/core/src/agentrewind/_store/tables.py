@@ -65,7 +65,11 @@ def typed[T](kind: type[T], value: Any, format: int = catalog.FORMAT) -> T:
 
 
 def pack(value: object) -> bytes:
-    return msgpack.packb(plain(value), unicode_errors="surrogatepass")
+    return _packed(plain(value))
+
+
+def _packed(fields: Any) -> bytes:
+    return msgpack.packb(fields, unicode_errors="surrogatepass")
 
 
 def _unpack(body: bytes) -> Any:
@@ -137,11 +141,11 @@ def rebind(db: sqlite3.Connection, run: str, workspace: bytes) -> None:
 
 
 def save_state(db: sqlite3.Connection, run: str, state: RunState) -> None:
-    _write(db, "UPDATE runs SET state = ?, updated = ? WHERE id = ?", pack(_checked(state)), time.time(), run)
+    _write(db, "UPDATE runs SET state = ?, updated = ? WHERE id = ?", _packed(_checked(state)), time.time(), run)
 
 
 def save(db: sqlite3.Connection, run: str, record: Record) -> None:
-    _write(db, "REPLACE INTO records VALUES (?, ?, ?, ?)", run, record.KIND, record.id, pack(_checked(record)))
+    _write(db, "REPLACE INTO records VALUES (?, ?, ?, ?)", run, record.KIND, record.id, _packed(_checked(record)))
 
 
 def load_all[R: (CheckpointRecord, RewindRecord, EffectRecord)](

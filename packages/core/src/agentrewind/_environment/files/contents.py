@@ -59,12 +59,16 @@ class Reader:
         self._source = source
         self._progress = progress
         self._leaders: dict[tuple[int, int], bytes] = {}
+        self._contents: dict[bytes, bytes | OSError] = {}
         self._abandoned = False
         self._done = 0
         self.total = 0
 
-    def entries(self, changes: dict[bytes, Seen | None], image: ImageFiles | None) -> dict[bytes, Entry | None]:
-        """Empties `changes`, which on a first scan is as large as the result."""
+    def entries(
+        self, changes: dict[bytes, Seen | None], contents: dict[bytes, bytes | OSError], image: ImageFiles | None
+    ) -> dict[bytes, Entry | None]:
+        """`contents` came with the scan. Empties `changes`, which on a first scan is as large as the result."""
+        self._contents = contents
         entries: dict[bytes, Entry | None] = {}
         files: _Batch = []
         for path, seen in changes.items():
@@ -92,8 +96,10 @@ class Reader:
 
     def store(self, files: list[tuple[bytes, int, bool]]) -> list[_Result]:
         """Each is a path, its size, and whether it is a symlink."""
-        contents = iter(self._source.whole([file for file in files if file[1] <= blobs.WHOLE_FILE]))
-        read = [self._stream(path) if size > blobs.WHOLE_FILE else next(contents) for path, size, _ in files]
+        contents = self._contents
+        if unread := [file for file in files if file[1] <= blobs.WHOLE_FILE and file[0] not in contents]:
+            contents = contents | dict(zip((file[0] for file in unread), self._source.whole(unread), strict=True))
+        read = [contents[path] if path in contents else self._stream(path) for path, _, _ in files]
         whole = [item for item in read if isinstance(item, bytes)]
         refs = iter(self._objects.put_many(whole))
         self._count(sum(map(len, whole)))

@@ -79,7 +79,7 @@ class Root:
 
     def capture(self, *, full: bool, only: list[bytes] | None) -> Entry | None:
         try:
-            changes = self.scanner.scan(full=full, only=only)
+            changes, contents = self.scanner.scan_and_read(full, only)
         except TooLarge as error:
             raise self._too_large(error) from None
         if (top := changes.get(b"")) and (isinstance(top, str) or not S_ISDIR(top[MODE])):
@@ -87,7 +87,7 @@ class Root:
             raise RewindError(f"{shown(self._location)} is {problem}. Put that right, or move it away.")
         if changes:
             reader = self._reader(self.source)
-            entries = reader.entries(changes, self._resources.image)
+            entries = reader.entries(changes, contents, self._resources.image)
             self._files_read += len(entries)
             self._bytes_read += reader.total
             self._skipped.update(p for p, e in entries.items() if e and not e.ref and _worth_reporting(e))

@@ -11,6 +11,7 @@ from typing import Tuple, Union
 
 from agentrewind._sandbox.guest.journal import Journal, Touched, Unavailable
 from agentrewind._sandbox.guest.listing import devices_that_reorder, folded, names_in
+from agentrewind._sandbox.guest.read import Source
 from agentrewind._sandbox.guest.rules import Rule, Rules
 
 Stat = Tuple[int, int, int, int, int, int, int, int, int]
@@ -25,6 +26,7 @@ EXCLUDED = "excluded"
 _TICK = 20_000_000
 _COARSE_TICK = 2_020_000_000
 _WORTH_WAITING_FOR = 8 << 20
+_FEW_PATHS, _FEW_BYTES = 32, 256 << 10
 _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -86,6 +88,18 @@ class Scanner:
         for directory, names in known.items():
             for name, seen in names.items():
                 self._count(_join(directory, name), seen, +1)
+
+    def scan_and_read(
+        self, full: bool, only: "Iterable[bytes] | None"
+    ) -> "tuple[dict[bytes, Seen | None], dict[bytes, bytes | OSError]]":
+        """Also gives the contents, if only a little has changed, which spares most steps a second call."""
+        changes = self.scan(full=full, only=only)
+        few = changes.items() if len(changes) <= _FEW_PATHS else ()
+        stats = [(path, seen) for path, seen in few if isinstance(seen, tuple) and not S_ISDIR(seen[MODE])]
+        if sum(stat[SIZE] for _, stat in stats) > _FEW_BYTES:
+            return changes, {}
+        contents = Source(self.root).whole([(path, stat[SIZE], S_ISLNK(stat[MODE])) for path, stat in stats])
+        return changes, {path: contents[index] for index, (path, _) in enumerate(stats)}
 
     def scan(self, *, full: bool = False, only: "Iterable[bytes] | None" = None) -> "dict[bytes, Seen | None]":
         """Map each changed path to what it is now, or to None if it is gone.
