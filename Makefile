@@ -9,8 +9,8 @@ COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annot
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE
 
-QUICK_TESTS := tests/conformance $(addprefix tests/core/,config turn run/test_api.py run/test_parts.py run/test_rewind.py \
-	files/test_exact.py files/test_foreign.py files/test_host_locks.py files/test_keep.py files/test_rollback.py)
+QUICK_TESTS := tests/core tests/conformance -m 'not container' -k 'not conformance or minimal' \
+	$(addprefix --ignore=tests/core/,mirror/test_s3.py run/test_crashes.py store/test_gc.py turn/test_listing.py view/test_browser.py)
 
 # `make test-lowest` has three environments, as a harness lifts the core's dependencies above their floors.
 LOWEST := core langgraph harnesses
@@ -37,9 +37,9 @@ demo: install
 test: install
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
-# For the inner loop: the core's policy and its main promises, with no real harness.
+# For the inner loop: the core without its slowest sweeps, and with no real harness.
 test-quick: install
-	$(BIN)/pytest -n 2 $(QUICK_TESTS) -k 'not (conformance or test_listing) or minimal' $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(QUICK_TESTS) $(ARGS)
 
 # Installs the last commit outside the checkout, as users do.
 test-install: install
