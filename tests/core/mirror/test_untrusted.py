@@ -167,7 +167,7 @@ BAD_IN_FORMAT_1 = {
     "notes": (first(notes=[]), "checkpoint 0 is malformed"),
     "no checks": (first(notes={"checks": NO_CHECKS}), "no checks"),
     "follow": (notes(follow={"checkpoint": 0, "move": 0}), "does not exist"),
-    "bytes in details": (notes(details={"x": ABSENT}), "not JSON"),
+    "bytes as a key of details": (notes(details={ABSENT: 1}), "malformed"),
     "deep details": (notes(details=DEEP), "nested too deeply"),
     "no cursor": (lambda f: f.run.pop("cursor"), "description is malformed"),
 }

@@ -39,6 +39,10 @@ def test_the_notes_of_a_turn(notes, turn):
     assert upgraded(RunState, notes) == RunState(turn=turn)
 
 
+def test_bytes_in_details_become_text_so_that_gc_takes_none_for_a_reference():
+    assert upgraded(RunSettings, {"details": {"key": b"abc"}}).details == {"key": "b'abc'"}
+
+
 def test_whose_a_change_is_and_the_shell():
     notes = {"busy": True, "activity": {"state": {"directory": "cd /"}, "holder": 7}}
     assert upgraded(RunState, notes) == RunState(author="processes", shell=ShellState({"directory": "cd /"}, 7))

@@ -22,7 +22,7 @@ def upgrade(kind: type, fields: _Fields) -> Any:
     upgraders = {CheckpointRecord: _checkpoint, RewindRecord: _rewind, RunSettings: _settings, RunState: _state}
     try:
         return upgraders[kind](fields) if kind in upgraders else fields
-    except (AttributeError, LookupError, TypeError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError) as error:
         raise ValueError("it is not as format 1 has it") from error
 
 

@@ -222,9 +222,7 @@ class Turn:
         try:
             work.wait_for_tools()
             with work.lock:
-                if run.closed:
-                    return
-                if run.state.restoring:
+                if run.closed or run.state.restoring:
                     return
                 with tolerated(run, "The files could not be saved at the end of the turn"):
                     run.set_agent_active(False)
