@@ -58,12 +58,19 @@ def test_conversation_files_shell_and_processes_go_back_together(start, workspac
     assert "Error" not in caplog.text
 
 
-def test_the_agent_sees_what_it_would_without_agentrewind(start, kind):
+def wait_for(path):
+    while not path.exists():
+        time.sleep(0.01)
+
+
+def test_the_agent_sees_what_it_would_without_agentrewind(start, kind, workspace):
     script = [typed("echo one; false"), typed("echo was $?"), typed("cat <<END\ntwo\nEND"), typed("jobs"), "Done."]
-    ours, stock = (start(terminal(kind), **more).play(*script)[-1]["messages"] for more in ({}, {"build": Agent}))
-    assert [each["content"] for each in ours[2:] if each["role"] == "tool"] == [
-        each["content"] for each in stock[2:] if each["role"] == "tool"
-    ]
+    ours = start(terminal(kind)).play(*script)[-1]["messages"]
+    # The stock terminal can take the prompt of a shell that starts slowly for the end of its first command.
+    warm_up = [typed("touch ../started"), meanwhile(lambda: wait_for(workspace.parent / "started"), typed("true"))]
+    stock = start(terminal(kind), build=Agent).play(*warm_up, *script)[-1]["messages"]
+    results = [[each["content"] for each in messages if each["role"] == "tool"] for messages in (ours, stock)]
+    assert results[0] == results[1][len(warm_up) :]
 
 
 def test_a_prompt_that_comes_late_does_not_cut_off_the_next_commands_output(start):
