@@ -125,6 +125,20 @@ class EffectRule(_Model):
 class ToolDescriptions(_Model):
     list_checkpoints: _Text | None = None
     rewind: _Text | None = None
+    read_checkpoint: _Text | None = None
+    find_break: _Text | None = None
+    give_up: _Text | None = None
+
+
+def _tool_names(value: Any) -> Any:
+    known = list(ToolDescriptions.model_fields)
+    if value in ("all", ["all"]):
+        return known
+    if not isinstance(value, list | tuple):
+        raise ValueError("must be `all`, or a list of names such as [list_checkpoints, rewind, read_checkpoint]")
+    for name in (name for name in value if name not in known):
+        raise ValueError(f"has no tool called '{name}': choose from {', '.join(known)}")
+    return value
 
 
 def _short_for(key: str) -> BeforeValidator:
@@ -147,6 +161,8 @@ class RewindConfig(_Model):
     restore_best: bool = False
     on_stall: Literal["notice", "off", "rewind"] = "notice"
     effects: list[Annotated[EffectRule, _short_for("command")]] = []
+    tools: Annotated[list[str], BeforeValidator(_tool_names)] | None = None
+    """None leaves the choice to whatever runs the agent."""
     tool_descriptions: ToolDescriptions = ToolDescriptions()
     ablate: list[Literal["environment", "context", "memory", "tools"]] = []
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,6 +30,14 @@ def open_store(store: Path | None) -> "closing[Store]":
 def open_history(name: str, store: Path | None) -> Iterator[History]:
     with open_store(store) as opened:
         yield History(opened, name)
+
+
+def from_here(history: History, path: str) -> str:
+    """As in git, a path that is typed inside the workspace starts from the present directory."""
+    with suppress(FileNotFoundError):
+        if path and (here := Path.cwd()).is_relative_to(history.run.workspace):
+            return str(here / path)
+    return path
 
 
 def live_runs(store: Store) -> set[str]:

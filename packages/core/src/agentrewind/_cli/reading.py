@@ -153,4 +153,4 @@ def _rewind_json(rewind: RewindRecord) -> dict[str, Any]:
         "saved": rewind.saved,
         "checkpoint": rewind.target,
         "lesson": rewind.lesson,
-    }
+    } | ({"paths": rewind.paths} if rewind.paths else {})

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from agentrewind._environment.files import named_paths
 from agentrewind._environment.files.keep import normalize_keep
 from agentrewind._errors import DamagedStore, NotFound, RewindError
 from agentrewind._store import blobs, contexts, tables
@@ -111,6 +112,13 @@ class History:
 
     def keep(self, items: Sequence[str]) -> tuple[str, ...]:
         return tuple(normalize_keep(self.run.workspace, self.run.settings.container, items))
+
+    def locate(self, path: object) -> bytes:
+        """A path that someone has named, as the run's trees have it."""
+        return named_paths.locate(self.run.workspace, self.run.settings.container, path)
+
+    def label(self, path: bytes) -> str:
+        return named_paths.label(self.run.settings.container, path)
 
     def context(self, ref: Ref | None) -> Any:
         with self.store.using():

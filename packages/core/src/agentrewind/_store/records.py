@@ -9,11 +9,14 @@ from agentrewind._store.objects import Ref
 type Span = tuple[Ref, Ref]
 """The files before and after a stretch of time in which only other people can have changed them."""
 
-type CheckpointKind = Literal["step", "manual", "present", "partial"]
-"""Taken before a model call, by hand, before a rewind, or before completing one that was interrupted."""
+type CheckpointKind = Literal["step", "manual", "present", "partial", "probe"]
+"""Taken before a model call, by hand, before a rewind, before completing one that was cut short, or before a probe."""
 
-type RewindKind = Literal["model", "stall", "direct", "undo", "fork", "best", "align"]
-"""Who asked: the model, a stall signal, a person (three ways), `restore_best`, or a harness that was elsewhere."""
+type RewindKind = Literal["model", "stall", "direct", "undo", "fork", "restore", "best", "align", "probe"]
+"""Who asked: the model, a stall signal, a person (four ways), `restore_best`, or a harness that was elsewhere.
+
+The way back from a probe is only ever intended, and leaves no record.
+"""
 
 BY_THE_AGENT = ("model", "stall")
 """These rewinds count against the budget, and people's input survives them."""
@@ -108,6 +111,8 @@ class Facts:
     refused: Listed | None = None
     lost: Listed | None = None
     """Other people's commits and files that went back."""
+    removed: Listed | None = None
+    """The paths that the target did not have. `reverted` are the others."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,13 @@ class RewindRecord:
     facts: Facts
     tag: str = ""
     """Names it in a conversation, which may also hold the memories of another run's rewinds."""
+    paths: tuple[str, ...] = ()
+    """If any, only these files went back, and the run went on from `saved`."""
+
+    @property
+    def landing(self) -> int:
+        """The checkpoint that the run went on from."""
+        return self.saved if self.paths else self.target
 
 
 @dataclass(frozen=True)
@@ -169,6 +181,7 @@ class RequestRecord:
     lesson: str | None
     keep: tuple[str, ...]
     keeps_foreign: bool = False
+    paths: tuple[str, ...] = ()
 
 
 type Record = CheckpointRecord | RewindRecord | MarkRecord | EffectRecord | RequestRecord

@@ -80,7 +80,7 @@ def _tips(history: History) -> list[int]:
     """Where each conversation was left."""
     roots: list[int] = []
     tips: dict[int, int] = {}
-    targets = {rewind.saved: rewind.target for rewind in history.rewinds}
+    targets = {rewind.saved: rewind.landing for rewind in history.rewinds}
     for record in history.checkpoints:
         roots.append(record.id if record.parent is None else roots[record.parent])
         tips[roots[-1]] = record.id

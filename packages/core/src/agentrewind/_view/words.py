@@ -3,8 +3,13 @@
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord, EffectRecord, RewindRecord
 from agentrewind._store.state import ContextDue, RunRow
+from agentrewind._text import some
 
-_KINDS = {"present": "saved before a rewind", "partial": "saved during an interrupted rewind"}
+_KINDS = {
+    "present": "saved before a rewind",
+    "partial": "saved during an interrupted rewind",
+    "probe": "saved before a probe",
+}
 _REWINDS = {
     "model": "the agent rewound",
     "stall": "the agent rewound",
@@ -30,6 +35,8 @@ def kind(record: CheckpointRecord) -> str | None:
 
 
 def rewind(record: RewindRecord) -> str:
+    if record.paths:
+        return f"{'undone, ' * (record.kind == 'undo')}restored {some(record.paths, 3)} from {record.target}"
     return f"{_REWINDS[record.kind]} to {record.target}"
 
 

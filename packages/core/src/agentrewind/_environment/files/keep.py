@@ -7,13 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from agentrewind._environment.files.named_paths import is_path
 from agentrewind._errors import RewindError
 from agentrewind._text import clip, shown
 
 MAX_KEEP = 200
-
-# Of the surrogates, only those that stand for undecodable bytes can be in a name.
-_NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def normalize_keep(
@@ -26,7 +24,7 @@ def normalize_keep(
         raise RewindError(f"`keep` takes at most {MAX_KEEP} items. Name directories or patterns instead.")
     items = [os.fspath(item) for item in keep]
     for given in items:
-        if not given.strip() or _NOT_IN_A_PATH.search(given) or len(given) > 4096:
+        if not is_path(given):
             raise RewindError(f"{clip(given, 80)!r} in `keep` is not a path. Name a file, directory or pattern.")
     return [_absolute(container, item) if container else _relative(workspace, item) for item in items]
 

@@ -75,7 +75,7 @@ def _inheritance() -> object:
 def _start() -> Channel:
     inherited, failures = _inheritance(), []
     try:
-        for python in _pythons():
+        for python in pythons():
             try:
                 channel = Channel(_Child(python), modules=_MODULES, parent=os.getpid())
             except (OSError, SandboxLost) as error:
@@ -91,7 +91,7 @@ def _start() -> Channel:
     )
 
 
-def _pythons() -> Iterator[str]:
+def pythons() -> Iterator[str]:
     """Ours may have been deleted or be out of this user's reach, or we may be embedded in another program."""
     if os.path.basename(_PYTHON).lower().startswith(("python", "pypy")):
         yield _PYTHON
