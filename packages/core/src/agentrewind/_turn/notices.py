@@ -1,5 +1,6 @@
 """Tells the model of a stall, and of a checkpoint that failed, once each."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from agentrewind._errors import HalfRestored, RewindError
@@ -19,8 +20,8 @@ _NOTICES_REMEMBERED = 20
 
 
 class Notices:
-    def __init__(self, run: LiveRun, harness: Harness, rewinds: Rewinds) -> None:
-        self._run, self._harness, self._rewinds = run, harness, rewinds
+    def __init__(self, run: LiveRun, harness: Harness, rewinds: Rewinds, tools: Collection[str]) -> None:
+        self._run, self._harness, self._rewinds, self._tools = run, harness, rewinds, tools
         self._steps: dict[int, Step] = {}
         self._knows_of_failure = False
 

@@ -31,7 +31,7 @@ from agentrewind._turn.saved import run_to_resume
 from agentrewind._turn.scope import Scope
 from agentrewind._turn.shells import Shells
 from agentrewind._turn.steps import Steps, saved_context
-from agentrewind._turn.tools import LIST, SHELL, tool_schemas
+from agentrewind._turn.tools import LIST, SHELL, offered, tool_schemas
 from agentrewind._turn.work import Errors, Work
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Turn:
         self._work = Work(run)
         self._steps = Steps(run)
         self._rewinds = Rewinds(run, harness, self._steps)
-        self._notices = Notices(run, harness, self._rewinds)
+        self._notices = Notices(run, harness, self._rewinds, offered(run.config, workspace))
         self._last_reminder: str | None = None
         self.shells = Shells(run, self._work)
 
