@@ -20,12 +20,11 @@ from agentrewind._environment.files import changes, git, text
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.tree import PathChange, Trees
-from agentrewind._run import images
+from agentrewind._run import hunks, images
 from agentrewind._run.history import History
 from agentrewind._run.readers import readers_files
 from agentrewind._store.objects import Objects
 from agentrewind._text import shown
-from agentrewind._view import hunks
 
 
 def diff(

@@ -7,11 +7,11 @@ from typing import Any
 from agentrewind._environment.files import changes, git, text
 from agentrewind._environment.files.tree import DIRECTORY, SYMLINK, Entry, PathChange, is_directory
 from agentrewind._errors import DamagedStore
+from agentrewind._run import hunks
 from agentrewind._run.history import History
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord
 from agentrewind._text import printable, shown, size
-from agentrewind._view import hunks
 from agentrewind._view.embedding import weight
 from agentrewind._view.saved_files import OnlyInImage, SavedFiles
 from agentrewind._view.secrets import Secrets
