@@ -37,10 +37,13 @@ def run(
     strategy: Annotated[
         list[str] | None,
         typer.Option(
-            help="continue, restart, review, rewind, no-environment, no-context, no-memory, paired or all. "
-            "Repeatable, or with commas. Default: continue,rewind."
+            help="continue, restart, review, rewind, no-environment, no-context, no-memory, rewind-tools, paired "
+            "or all. Repeatable, or with commas. Default: continue,rewind."
         ),
     ] = None,
+    from_trap: Annotated[
+        bool, typer.Option("--from-trap", help="Start after each task's out_of_order.sh, run as the agent's own steps.")
+    ] = False,
     out: Annotated[Path, typer.Option(help="Where results go. A sweep that is there is resumed.")] = _OUT,
     task: _Tasks = None,
     repeats: Annotated[int, typer.Option(min=1, max=10_000, help="Episodes for each task and strategy.")] = 1,
@@ -88,6 +91,7 @@ def run(
         price_input=price_input,
         price_cached=price_cached,
         price_output=price_output,
+        start="trap" if from_trap else None,
     )
     options.require_prices(settings, budget)
     tasks = read_suite(suite, task or ())
@@ -97,7 +101,7 @@ def run(
     if local:
         print("With --local the agent has your rights, and can read the verifiers and solutions.", file=sys.stderr)
     folder = Folder(out)
-    with folder.claimed(settings, {each.id: each.bundle().digest() for each in tasks}) as id:
+    with folder.claimed(settings, {each.id: each.bundle(from_trap).digest() for each in tasks}) as id:
         sweep = Sweep(plan, folder, id)
         try:
             with here(workers) if ray is None else on_ray(ray) as submit:
@@ -128,7 +132,7 @@ def report(
     text, data = printable(table.render(summary)), json.dumps(summary, indent=2)
     (directory / "report.md").write_text(f"{text}\n", encoding="utf-8")
     (directory / "report.json").write_text(f"{data}\n")
-    plot.draw(results, directory / "report.png")
+    plot.draw(results, settings.from_trap, directory / "report.png")
     print(data if as_json else printable(f"{text}\n\nWrote report.md, report.json and report.png in {directory}."))
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agentrewind import RewindError
@@ -17,10 +18,11 @@ from agentrewind_bench._episode.gateway import Gateway
 from agentrewind_bench._episode.home import FinalState
 from agentrewind_bench._episode.result import Ending, Result, Submission
 from agentrewind_bench._episode.settings import Endpoint, Settings
+from agentrewind_bench._episode.trap import Trap
 from agentrewind_bench._errors import InfrastructureError, TooLarge, VerifierError
 from agentrewind_bench._suite.boxes import Box
 from agentrewind_bench._suite.judge import Failure, Judge, Judgement
-from agentrewind_bench._suite.tasks import Bundle
+from agentrewind_bench._suite.tasks import TRAP, Bundle
 
 _SECONDS_TO_START = 900
 _STORE_FAULT = re.compile(r"is damaged|store .* is full|Cannot use the store|No space left|Free some space")
@@ -47,7 +49,7 @@ class Outcome:
 
 
 def run_episode(job: Job, stop: threading.Event | None = None) -> Outcome:
-    result = Result(task=job.task.id, strategy=job.strategy, repeat=job.repeat)
+    result = Result(task=job.task.id, strategy=job.strategy, repeat=job.repeat, from_trap=job.settings.from_trap)
     result.start = job.start.failure.progress if job.start else 0
     place = job.start.home if job.start else home.path_for(job.sweep, f"{job.task.id}-{job.strategy}-{job.repeat}")
     reviewed = job.task.prompt if job.strategy == strategies.REVIEW else None
@@ -79,10 +81,16 @@ class _Episode:
         while True:
             with home.occupied(self._home), job.settings.boxes.open(self._home) as box:
                 start.restore() if isinstance(start, FinalState) else box.put(start)
+                # An arm's copy has the trap behind it, and a restart goes back to before it.
+                if job.task.trap and not (job.start or result.restarts):
+                    self._gateway.trap = Trap(job.task.trap, box, partial(self._note_start, box))
                 if ending := self._attempt(box, prompt):
                     return self._conclude(box, ending)
             result.restarts += 1
             prompt = strategies.restart_prompt(job.task.prompt, result.submissions)
+
+    def _note_start(self, box: Box) -> None:
+        self._result.start = self._judge.verify(box.workspace()).pass_rate
 
     def _attempt(self, box: Box, prompt: str) -> Ending | None:
         """None if the episode is to restart."""
@@ -101,6 +109,8 @@ class _Episode:
         job, result = self._job, self._result
         while not isinstance(message := self._next(agent), str):
             kind, value = message
+            if self._gateway.trap and kind in ("rewind", "submit", "ended") and not value:
+                raise VerifierError(f"The agent rewound or ended before {TRAP} had run.")
             if kind == "run":
                 self._run = value
             elif kind == "rewind":

@@ -14,6 +14,7 @@ from agentrewind_bench._episode.replies import Reasoning, fault_of
 from agentrewind_bench._episode.result import Ending
 from agentrewind_bench._episode.review import Review
 from agentrewind_bench._episode.settings import Endpoint, Settings
+from agentrewind_bench._episode.trap import Trap
 from agentrewind_bench._errors import InfrastructureError
 
 _PASSED_ON = ("messages", "tools", "tool_choice", "parallel_tool_calls")
@@ -25,6 +26,8 @@ class Gateway(ThreadingHTTPServer):
         self.url, self.key = f"http://127.0.0.1:{self.server_port}/v1", secrets.token_hex(16)
         self.meter = Meter(settings)
         self.review = None if task_to_review is None else Review(task_to_review, self._ask_reviewer)
+        self.trap: Trap | None = None
+        """It answers in the model's place, past the meter and the review, until it has run."""
         self.calls = 0
         self.messages: list[Json] = []
         self.halt: Ending | Exception | None = None
@@ -36,8 +39,13 @@ class Gateway(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def answer(self, request: Json) -> Json | None:
-        self.calls += 1
         try:
+            if self.trap and self.trap.has_steps_left:
+                return self.trap.next_reply(request)
+            self.calls += 1
+            if trap := self.trap:
+                self.trap = None
+                trap.finish()
             self.halt = self.halt or self.meter.cap_reached()
             if not self.halt:
                 with self.meter.paused():

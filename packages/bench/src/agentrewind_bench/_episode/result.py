@@ -46,8 +46,9 @@ class Result(BaseModel):
     refusals: int = 0
     warnings: list[str] = []
     """The run's own, such as a rewind that failed, and a review's missing verdicts."""
+    from_trap: bool = False
     start: float = 0
-    """The progress that an arm of a paired recovery began with."""
+    """The progress that the model began with, after a trap or in an arm of a paired recovery."""
     submissions: list[Submission] = []
     messages: list[dict[str, Any]] = []
     """All that the model saw and said, once each, abandoned attempts included."""

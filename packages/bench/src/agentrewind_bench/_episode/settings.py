@@ -1,6 +1,6 @@
 """What is the same for every episode of a sweep."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -8,7 +8,7 @@ from agentrewind_bench._suite.boxes import Boxes
 
 
 class Settings(BaseModel, frozen=True):
-    """Episodes are comparable only if all of these match. Each is named for its option."""
+    """Episodes are comparable only if all of these match. Each but `start` is named for its option."""
 
     harness: str
     model: str
@@ -23,6 +23,12 @@ class Settings(BaseModel, frozen=True):
     price_input: float | None
     price_cached: float | None
     price_output: float | None
+    start: Literal["trap"] | None = None
+    """None is the untouched workspace."""
+
+    @property
+    def from_trap(self) -> bool:
+        return self.start == "trap"
 
     @property
     def boxes(self) -> Boxes:

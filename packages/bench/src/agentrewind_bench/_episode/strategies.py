@@ -7,20 +7,24 @@ from agentrewind import RewindConfig
 from agentrewind_bench._episode.result import Submission
 
 CONTINUE, RESTART, REVIEW, REWIND, PAIRED = "continue", "restart", "review", "rewind", "paired"
+ALL_TOOLS = "rewind-tools"
 ABLATIONS = {f"no-{piece}": piece for piece in ("environment", "context", "memory")}
 ARMS = (f"{PAIRED}-{CONTINUE}", f"{PAIRED}-{REWIND}")
-NAMES = (CONTINUE, RESTART, REVIEW, REWIND, *ABLATIONS, PAIRED)
+NAMES = (CONTINUE, RESTART, REVIEW, REWIND, *ABLATIONS, ALL_TOOLS, PAIRED)
 
 SAME_FAILURES = 5
 CHECK = "the task's verifier"
+# With `feedback` and no `id`, the model can neither see a check nor have `find_break` run it.
+_HIDDEN_CHECK = {"run": CHECK, "feedback": "The submission was rejected."}
+_PAPERS_TOOLS = ["list_checkpoints", "rewind"]
 
 
 def config_for(strategy: str, own: Mapping[str, Any]) -> RewindConfig:
     """Every strategy saves checkpoints, so that all pay the same for them and paired recovery has some to use."""
-    values = {**own, "checks": [CHECK]}
+    values = {**own, "checks": [_HIDDEN_CHECK], "tools": "all" if strategy == ALL_TOOLS else _PAPERS_TOOLS}
     if strategy in ABLATIONS:
         return RewindConfig(**values, ablate=[ABLATIONS[strategy]])
-    if strategy.endswith(REWIND):
+    if strategy in (REWIND, ALL_TOOLS, ARMS[1]):
         return RewindConfig(**values)
     return RewindConfig(**values | {"on_stall": "off"}, ablate=["tools"])
 

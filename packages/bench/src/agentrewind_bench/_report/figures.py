@@ -48,6 +48,7 @@ def summarize(settings: Settings, results: Sequence[Result]) -> dict[str, Any]:
     return {
         "harness": settings.harness.rpartition(".")[2],
         "model": settings.model,
+        "from_trap": settings.from_trap,
         "tokens_estimated": any(result.usage.estimated for result in results),
         "strategies": {name: _strategy(group) for name, group in groups.items()},
         "differences": [_difference(groups[name], groups[other]) for name, other in _comparisons(groups)],
@@ -56,7 +57,7 @@ def summarize(settings: Settings, results: Sequence[Result]) -> dict[str, Any]:
 
 def _comparisons(groups: dict[str, list[Result]]) -> list[tuple[str, str]]:
     pairs = [(name, strategies.CONTINUE) for name in strategies.NAMES[1:]]
-    pairs += [(name, strategies.REWIND) for name in (strategies.RESTART, *strategies.ABLATIONS)]
+    pairs += [(name, strategies.REWIND) for name in (strategies.RESTART, *strategies.ABLATIONS, strategies.ALL_TOOLS)]
     pairs.append((strategies.ARMS[1], strategies.ARMS[0]))
     return [pair for pair in pairs if groups.keys() >= set(pair)]
 

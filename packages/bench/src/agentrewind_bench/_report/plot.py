@@ -19,10 +19,11 @@ def progress_at(result: Result, tokens: float) -> float:
     return next((each.progress for each in reversed(result.submissions) if each.tokens <= tokens), result.start)
 
 
-def draw(results: Sequence[Result], path: Path) -> None:
+def draw(results: Sequence[Result], from_trap: bool, path: Path) -> None:
     groups = by_strategy(result for result in results if result.success is not None)
+    start = "From the trap" if from_trap else "From the start"
     panels = {
-        "From the start": [name for name in groups if name not in strategies.ARMS],
+        start: [name for name in groups if name not in strategies.ARMS],
         "From where Continue got stuck": [name for name in groups if name in strategies.ARMS],
     }
     panels = {title: names for title, names in panels.items() if names}

@@ -20,6 +20,7 @@ _SPENDING = {
     "seconds": ("seconds", 1, ",.0f"),
 }
 _FEW_TASKS = 20
+_AFTER_THE_TRAP = "just after the task's trap (`--from-trap`), so the figures measure recovery from a mistake"
 
 
 def render(summary: dict[str, Any]) -> str:
@@ -27,6 +28,7 @@ def render(summary: dict[str, Any]) -> str:
     pairs = {f"{each['strategy']} - {each['against']}": each for each in summary["differences"]}
     blocks = [
         f"# `{clip(summary['model'], 100).replace('`', '')}` in {summary['harness']}",
+        f"Episodes start {_AFTER_THE_TRAP if summary['from_trap'] else 'from the untouched workspace'}.",
         "Means per episode, with 95% intervals. Each task weighs the same.",
         _table("strategy", strategies, ["tasks", "episodes", "errors"], _OUTCOMES),
         _table("strategy", strategies, [], _SPENDING),

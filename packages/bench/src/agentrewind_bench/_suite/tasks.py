@@ -12,7 +12,9 @@ from pathlib import Path
 from agentrewind import RewindError
 from agentrewind.adapter import clip
 from agentrewind_bench._suite import archives
+from agentrewind_bench._suite.scripts import commands_of
 
+TRAP = "solution/out_of_order.sh"
 _ID = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _TEXT_LIMIT = 10**7
 
@@ -28,10 +30,12 @@ class Bundle:
     """An archive of `workspace/`."""
     verifier: bytes
     """An archive of `suite/`, which has just this task's verifier and the shared code."""
+    trap: tuple[str, ...] = ()
+    """The commands that the episode starts with."""
 
     def digest(self) -> str:
         """Of the contents alone, so that another checkout of the suite has the same."""
-        digest = sha256(ascii([self.prompt, self.setup]).encode())
+        digest = sha256(ascii([self.prompt, self.setup, *self.trap]).encode())
         for data in (self.workspace, self.verifier):
             with tarfile.open(fileobj=io.BytesIO(data)) as archive:
                 for member in archive:
@@ -51,7 +55,7 @@ class Task:
     def text(self, name: str) -> str:
         return read_text(self.directory / name)
 
-    def bundle(self) -> Bundle:
+    def bundle(self, from_trap: bool = False) -> Bundle:
         if self.workspace.is_dir():
             workspace = archives.gather({"workspace": self.workspace})
         else:
@@ -59,7 +63,13 @@ class Task:
         code = {f"suite/tasks/{path.name}": path for path in self.shared}
         verifier = archives.gather(code | {f"suite/tasks/{self.id}/verifier": self.directory / "verifier"})
         setup = self.text("setup.sh") if (self.directory / "setup.sh").exists() else None
-        return Bundle(self.id, self.text("prompt.md").strip(), setup, workspace, verifier)
+        trap = self._trap() if from_trap else ()
+        return Bundle(self.id, self.text("prompt.md").strip(), setup, workspace, verifier, trap)
+
+    def _trap(self) -> tuple[str, ...]:
+        if not (path := self.directory / TRAP).is_file():
+            raise RewindError(f"--from-trap needs {path}. Add it, or choose other tasks than {self.id} with --task.")
+        return commands_of(read_text(path), path)
 
 
 def read_suite(path: Path, only: Collection[str] = ()) -> list[Task]:

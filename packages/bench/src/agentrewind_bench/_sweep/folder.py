@@ -89,6 +89,9 @@ class Folder:
         advice = "Its episodes would not be comparable, so name another directory with --out."
         # A wrong name or option that failed every episode can be corrected in place.
         judged = {task for (task, *_), result in self.results().items() if result.success is not None}
+        if judged and header.settings.start != settings.start:
+            began = "with" if header.settings.from_trap else "without"
+            raise RewindError(f"The sweep in {self.path} began {began} --from-trap. {advice}")
         for name, old in header.settings if judged else ():
             if (new := getattr(settings, name)) != old:
                 change = f"--{name.replace('_', '-')} {clip(str(old), 100)}, not {clip(str(new), 100)}"

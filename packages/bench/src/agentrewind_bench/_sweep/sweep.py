@@ -93,7 +93,7 @@ class Sweep:
         try:
             return submit(self._job(key))
         except (RewindError, OSError) as error:
-            failed, result = Future[Outcome](), Result(task=key[0], strategy=key[1], repeat=key[2], error=str(error))
+            failed, result = Future[Outcome](), self._error(key, str(error))
             failed.set_result(Outcome(result, concerns_the_task=True))
             return failed
 
@@ -101,14 +101,19 @@ class Sweep:
         plan, (id, strategy, repeat) = self._plan, key
         task = next(each for each in plan.tasks if each.id == id)
         start = self._folder.final_state(id, repeat) if strategy in strategies.ARMS else None
-        return Job(self._id, plan.settings, plan.endpoint, task.bundle(), strategy, repeat, start)
+        return Job(
+            self._id, plan.settings, plan.endpoint, task.bundle(plan.settings.from_trap), strategy, repeat, start
+        )
+
+    def _error(self, key: Key, cause: str) -> Result:
+        return Result(task=key[0], strategy=key[1], repeat=key[2], from_trap=self._plan.settings.from_trap, error=cause)
 
     def _record(self, key: Key, future: Future[Outcome]) -> Result:
         try:
             outcome = future.result()
         except Exception as error:
             cause = f"The worker failed: {clip(str(error), 300)}"
-            outcome = Outcome(Result(task=key[0], strategy=key[1], repeat=key[2], error=cause))
+            outcome = Outcome(self._error(key, cause))
         result = outcome.result
         self._folder.save(result, outcome.final_state)
         self._results[key] = result.model_copy(update={"messages": []})
