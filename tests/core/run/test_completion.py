@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from agentrewind._run import rewind
+from agentrewind._run import intents
 from agentrewind._sandbox.guest.write import TEMPORARY, Writer
 from tests.core.files.engine import in_this_process
 from tests.core.files.support import Agent, commit, git, linux_only, repository, texts, write
@@ -52,7 +52,7 @@ def temporary_files(workspace):
 
 
 def complete(agent):
-    rewind.complete_interrupted(agent.live)
+    intents.complete_interrupted(agent.live)
     return agent.live.history.rewinds[-1].facts
 
 

@@ -1,4 +1,4 @@
-"""`rewind` and `undo`."""
+"""`rewind`, `restore` and `undo`."""
 
 import sys
 from contextlib import closing, suppress
@@ -12,6 +12,7 @@ from agentrewind._cli.common import (
     RunName,
     StoreOption,
     describe_change,
+    from_here,
     live_runs,
     open_history,
     say,
@@ -26,6 +27,7 @@ from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import workspace_of
 from agentrewind._run.rewind import Request
 from agentrewind._sandbox.sandbox import SandboxGone
+from agentrewind._store.records import RewindRecord
 from agentrewind._store.state import ContextDue
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
@@ -54,6 +56,20 @@ def rewind(
         _go_back(history, Request("direct", number, lesson, keep or ()), keep_mine, dry_run, as_json)
 
 
+def restore(
+    name: RunName,
+    number: Annotated[int, typer.Argument(metavar="CHECKPOINT")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...")],
+    dry_run: DryRun = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Put some files back as they were at a checkpoint, saving the present first. The conversation stays."""
+    with open_history(name, store) as history:
+        request = rewinding.restore_request(history, number, [from_here(history, path) for path in paths])
+        _go_back(history, request, False, dry_run, as_json)
+
+
 def undo(
     name: RunName,
     keep_mine: KeepMine = None,
@@ -61,14 +77,14 @@ def undo(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Go back to just before the last rewind."""
+    """Go back to just before the last rewind or restore."""
     with open_history(name, store) as history:
         _go_back(history, rewinding.undo_request(history), keep_mine, dry_run, as_json)
 
 
 def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run: bool, as_json: bool) -> None:
     name, harness = history.run.name, history.run.settings.harness
-    if history.checkpoint(request.target).context is None and harness:
+    if history.checkpoint(request.target).context is None and harness and not request.paths:
         raise RewindError(f"Checkpoint {request.target} has no conversation for the agent to go back to.")
     request = replace(request, keeps_foreign=bool(keep_mine))
     if dry_run:
@@ -80,6 +96,9 @@ def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run
         request = _as_answered(history, request)
     history.store.migrate()
     if harness and name in live_runs(history.store):
+        if request.paths and not history.run.settings.container:
+            # Nobody would see why it failed later.
+            rewinding.preview(history, request)
         queued = queue.put(history, request)
         # If the run ended just now, it may have missed the request.
         if name in live_runs(history.store) or not queue.withdraw(history, queued):
@@ -95,7 +114,10 @@ def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run
         return
     with closing(run):
         record = rewinding.rewind(run, request)
-        effects = list(memory.effects(run.history.effects_unknown_at(record.target)))
+        effects = [] if record.paths else list(memory.effects(run.history.effects_unknown_at(record.target)))
+    if record.paths:
+        _say_restored(record, bool(harness), as_json)
+        return
     if as_json:
         lost = record.facts.lost.first if record.facts.lost else ()
         say_json(
@@ -106,6 +128,20 @@ def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run
     say(*memory.facts(record.facts), *effects)
     if isinstance(run.turn.pending, ContextDue):
         say("The conversation will follow when the agent resumes.")
+
+
+def _say_restored(record: RewindRecord, has_agent: bool, as_json: bool) -> None:
+    facts = record.facts
+    if as_json:
+        lists = {"restored": facts.reverted, "removed": facts.removed, "in_use": facts.in_use}
+        counts = {key: listed.count if listed else 0 for key, listed in lists.items()}
+        say_json({"queued": False, "checkpoint": record.target, "saved": record.saved} | counts)
+    else:
+        say(f"Restored from checkpoint {record.target}. What was there is checkpoint {record.saved}.")
+        say(*(list(memory.facts(facts)) or ["No file had to change."]))
+        say(*["The agent will be told when it resumes."] * has_agent)
+    if facts.in_use:
+        raise RewindError("Not every file went back. Stop the program that is using it, and restore again.")
 
 
 def _as_answered(history: History, request: Request) -> Request:
@@ -132,19 +168,21 @@ def _as_answered(history: History, request: Request) -> Request:
 
 
 def _say_queued(request: Request, why: str, when: str, as_json: bool) -> None:
+    action = "restore those from" if request.paths else "go back to"
     if as_json:
         say_json({"queued": True, "checkpoint": request.target})
     else:
-        say(f"{why}. It will go back to checkpoint {request.target} {when}.")
+        say(f"{why}. It will {action} checkpoint {request.target} {when}.")
 
 
 def _preview(history: History, request: Request, as_json: bool) -> None:
     preview = rewinding.preview(history, request)
-    effects = [effect.summary for effect in history.effects_crossed(request.target)]
+    effects = [effect.summary for effect in history.effects_crossed(request.target) if not request.paths]
     if as_json:
         say_json({"changes": [describe_change(change) for change in preview.changes], "effects": effects})
         return
-    say(f"Going back to checkpoint {request.target} would change {len(preview.changes):,} path(s).")
+    action = "Restoring from" if request.paths else "Going back to"
+    say(f"{action} checkpoint {request.target} would change {len(preview.changes):,} path(s).")
     say_changes(preview.changes)
-    say(*memory.facts(replace(preview.facts, reverted=None)))
+    say(*memory.facts(replace(preview.facts, reverted=None, removed=None)))
     say(*(f"It would cross this outside effect: {effect}" for effect in effects))

@@ -27,6 +27,7 @@ from agentrewind._run import identity, images
 from agentrewind._run.history import History, find_run
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import WorkspaceBusy, workspace_of
+from agentrewind._run.probes import leftovers
 from agentrewind._run.salvage import Salvage
 from agentrewind._store import catalog, reserve, tables
 from agentrewind._store import gc as collector
@@ -206,6 +207,7 @@ def gc(
                 for run in dropped:
                     default_path(opened.path, run.name).unlink(missing_ok=True)
         if not dry_run:
+            leftovers.sweep(opened)
             collector.collect(opened, lambda: live_runs(opened))
         after = collector.disk_usage(opened)
     freed = max(before - after, 0)

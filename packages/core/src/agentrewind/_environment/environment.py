@@ -112,6 +112,12 @@ class Environment:
         self.files.check(plans)
         return Writes(plans, changes, remarks, usages)
 
+    def plan_files(self, files: Ref, goal: Goal) -> Writes:
+        """For a change that stops no process and leaves the parts alone."""
+        plans, usages = self.files.plan_rewind(files, goal, Occasion(is_last=True))
+        self.files.check(plans)
+        return Writes(plans, usages=usages)
+
     def restore(self, writes: Writes, on_rolled_back: Callable[[], None]) -> list[str]:
         """The files and then the parts, all or nothing. If the way back fails too, `on_rolled_back` is not called.
 

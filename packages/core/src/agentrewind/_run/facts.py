@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from agentrewind._environment.environment import Writes
-from agentrewind._environment.files import changes, interrupted
+from agentrewind._environment.files import changes, git, interrupted
 from agentrewind._environment.files.files import Files
 from agentrewind._environment.files.goal import Goal
 from agentrewind._environment.files.snapshot import Snapshot
@@ -52,8 +52,10 @@ def describe(files: Files, goal: Goal, writes: Writes, lost: Sequence[str]) -> P
     visible = list(changes.visible(files.trees, workspace.changes))
     left = {path: reason for path, reason in workspace.left.items() if reason not in busy.values()}
     torn = [change.path for change in visible if change.path in goal.snapshot.unsettled]
+    reverted, removed = _fates(files, writes, [change.path for change in visible])
     facts = Facts(
-        reverted=listed(files.names([*(change.path for change in visible), *_outside(files, writes)])),
+        reverted=reverted,
+        removed=removed,
         parts=listed([change.part.name for change in writes.parts]),
         kept=listed(files.names(goal.kept)),
         unmatched=listed([shown(item) for item in goal.unmatched]),
@@ -86,13 +88,21 @@ def lost_work(files: Files, history: History, present: Ref, goal: Goal, spans: S
 
 def after_completion(files: Files, planned: Facts, before: Snapshot, goal: Snapshot, rest: Writes) -> Facts:
     """For a rewind that a crash cut short, of which `rest` is still to do."""
-    now, named = describe(files, Goal(goal), rest, ()), planned.reverted.first if planned.reverted else ()
+    now = describe(files, Goal(goal), rest, ())
+    named = [name for each in (planned.reverted, planned.removed) if each for name in each.first]
     done = interrupted.already_restored(files.trees, before, rest.files[0])
     paths = [path for path, is_as_wanted in done.items() if is_as_wanted or files.label(path) in named]
     paths += [each.path for each in now.changes if os.path.basename(each.path) != TEMPORARY]
-    reverted = listed(files.names([*paths, *[b".git"] * (".git" in named), *_outside(files, rest)]))
-    return replace(planned, reverted=reverted, left=now.facts.left, in_use=now.facts.in_use)
+    reverted, removed = _fates(files, rest, [*paths, *[b".git"] * (".git" in named)])
+    return replace(planned, reverted=reverted, removed=removed, left=now.facts.left, in_use=now.facts.in_use)
 
 
-def _outside(files: Files, writes: Writes) -> list[bytes]:
-    return [b".git" for plan in writes.files[1:] if any(changes.visible(files.trees, plan.changes))]
+def _fates(files: Files, writes: Writes, paths: Sequence[bytes]) -> tuple[Listed | None, Listed | None]:
+    """Those that are put back, and those that are removed. A git directory counts once, even one that is outside."""
+    workspace, *outside = writes.files
+    unique = {git.directory_of(path) or path for path in paths}
+    gone = {path for path in unique if not files.trees.lookup(workspace.goal, path)}
+    if outside and not files.trees.lookup(workspace.present, b".git"):
+        gone.discard(b".git")
+    unique.update(b".git" for plan in outside if any(changes.visible(files.trees, plan.changes)))
+    return listed(files.names(unique - gone)), listed(files.names(gone))

@@ -98,7 +98,7 @@ class History:
     def conversation_rewinds(self) -> list[RewindRecord]:
         """Those that took the head's conversation back, and not just its environment."""
         members = self.conversation() if self.rewinds else set()
-        return [each for each in self.rewinds if each.target in members and each.kind != "align"]
+        return [each for each in self.rewinds if each.target in members and each.kind != "align" and not each.paths]
 
     def effects_unknown_at(self, target: int) -> list[EffectRecord]:
         """Effects of this conversation that the context at `target` has not seen."""
@@ -117,8 +117,11 @@ class History:
         """A path that someone has named, as the run's trees have it."""
         return named_paths.locate(self.run.workspace, self.run.settings.container, path)
 
+    def spelling(self, path: bytes) -> str:
+        return named_paths.spelling(self.run.settings.container, path)
+
     def label(self, path: bytes) -> str:
-        return named_paths.label(self.run.settings.container, path)
+        return shown(self.spelling(path))
 
     def context(self, ref: Ref | None) -> Any:
         with self.store.using():

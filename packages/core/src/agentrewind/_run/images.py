@@ -1,12 +1,14 @@
 """Keeps the image that a run's checkpoints refer to, under a tag that belongs to the run's store."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 
 from blake3 import blake3
 
 from agentrewind._container_settings import ContainerSettings
+from agentrewind._environment.files.image_files import ImageFiles
+from agentrewind._environment.files.tree import PathChange
 from agentrewind._errors import RewindError
 from agentrewind._plugins import warn
 from agentrewind._sandbox.sandbox import Sandbox
@@ -25,6 +27,19 @@ def recognize(sandbox: Sandbox, saved: ContainerSettings | None) -> None:
 def readable_id(container: ContainerSettings) -> str:
     """The id by which the engine of the run's container knows its image."""
     return container.get("local_image", container["image"])
+
+
+def fetched(store: Store, run: RunRow, changes: Sequence[PathChange]) -> list[PathChange]:
+    """The same changes, with whatever only the run's image had. It stays in the store until this use of that ends."""
+    if not (changes and (container := run.settings.container) and "image" in container):
+        return list(changes)
+    from agentrewind._sandbox.docker import engine
+    from agentrewind._sandbox.docker.image import Image
+
+    with closing(engine.connect()) as client:
+        image = Image(client, readable_id(container))
+        image.id = container["image"]
+        return ImageFiles(store, run.id, image).fetched(changes)
 
 
 def hold(store: Store, name: str, container: ContainerSettings | None) -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from agentrewind._environment.processes.shell import ShellPart
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
 from agentrewind._store.records import BY_THE_AGENT, EffectRecord, Facts, RewindRecord, Said
-from agentrewind._text import shown, some
+from agentrewind._text import clip, shown, some
 
 LESSON_LIMIT = 2_000
 _LESSONS_SHOWN = 50
@@ -15,6 +16,7 @@ _MESSAGES_SHOWN = 100
 _MESSAGE_BUDGET = 24_000
 _SHORTEST = 100
 _LISTED = 10
+_SHELL = "The shell's working directory, variables, functions and options are back as they were then."
 
 type Holds = Callable[[str], bool]
 """Whether the context that the memory joins already has this text from an earlier memory."""
@@ -50,6 +52,12 @@ def render(history: History, rewind: RewindRecord, holds: Holds) -> Memory:
     return Memory("\n\n".join(filter(None, sections)), _attachments(history, [rewind]))
 
 
+def restored(restore: RewindRecord) -> str:
+    """What the model is told of a person's `restore`."""
+    outcome = "\n".join(facts(restore.facts)) or "No file had to change."
+    return f"{_restored_from(restore)} The conversation and all other files stayed as they were.\n{outcome}"
+
+
 def reminder(history: History, holds: Holds) -> Memory | None:
     """What a context lacks, as it does when a harness has summarized it or the run has been pulled."""
     lessons, lost = _lessons(history, holds), _lost_memories(history, holds)
@@ -58,6 +66,7 @@ def reminder(history: History, holds: Holds) -> Memory | None:
         told = [each for each in history.effects_unknown_at(rewind.target) if each.before <= rewind.saved]
         if carried := [*effects([each for each in told if not each.undone]), *_messages(rewind.facts.said)]:
             sections += [_carried_to(rewind), *carried]
+    sections += [restored(each) for each in _restores(history)[-_LISTED:] if not holds(_restored_from(each))]
     return Memory("[AgentRewind] " + "\n\n".join(sections), _attachments(history, lost)) if sections else None
 
 
@@ -66,7 +75,7 @@ def facts(recorded: Facts) -> Iterator[str]:
         yield f"The last check that failed: {recorded.failed_check}"
     for title, listed in (
         ("Files put back", recorded.reverted),
-        ("Also restored", recorded.parts),
+        ("Files removed", recorded.removed),
         ("Processes started after that checkpoint, now stopped", recorded.stopped),
         ("Processes that were writing to those files, now stopped", recorded.writers),
         ("Running at that checkpoint, but gone now and not started again", recorded.gone),
@@ -81,6 +90,8 @@ def facts(recorded: Facts) -> Iterator[str]:
     ):
         if listed:
             yield f"{title}: {some(listed.first, _LISTED, listed.count)}"
+    for part in recorded.parts.first if recorded.parts else ():
+        yield _SHELL if part == ShellPart.name else f"The state of `{clip(part, 80)}` is back as it was then."
     yield from recorded.remarks[:_LISTED]
 
 
@@ -113,6 +124,17 @@ def _back_at(rewind: RewindRecord) -> str:
 
 def _carried_to(rewind: RewindRecord) -> str:
     return f"This was carried along when you went back to {_named(rewind)}."
+
+
+def _restored_from(restore: RewindRecord) -> str:
+    return f"The user restored files from checkpoint {restore.target} (restore {restore.tag})."
+
+
+def _restores(history: History) -> list[RewindRecord]:
+    """Those on the way to the head."""
+    restores = [each for each in history.rewinds if each.paths]
+    line = {each.id for each in history.lineage(history.head)} if restores else ()
+    return [each for each in restores if each.saved in line]
 
 
 def _lost_memories(history: History, holds: Holds) -> list[RewindRecord]:

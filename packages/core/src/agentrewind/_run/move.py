@@ -8,6 +8,7 @@ from agentrewind._container_settings import ContainerSettings
 from agentrewind._errors import RewindError
 from agentrewind._run import identity, images, rewind
 from agentrewind._run.history import History
+from agentrewind._run.intents import complete_interrupted
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import Opener
 from agentrewind._run.rewind import Request
@@ -71,7 +72,7 @@ def bind(run: LiveRun) -> None:
 
 
 def _bring_files(run: LiveRun, keep: list[str]) -> None:
-    rewind.complete_interrupted(run)
+    complete_interrupted(run)
     before = run.state
     head = run.history.checkpoint(before.head or 0)
     # What was seen in mid-step, or by an earlier try at this, belongs to no context.

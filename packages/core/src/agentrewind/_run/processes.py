@@ -51,6 +51,13 @@ def restart(run: LiveRun) -> list[str]:
     return failures
 
 
+def reenter_directory(run: LiveRun) -> None:
+    """Call when files have moved while the shell went on."""
+    if run.activity.in_use:
+        with tolerated(run, "The shell may be in a directory that has been made anew"):
+            run.activity.shell.reenter_directory()
+
+
 def stop(run: LiveRun) -> None:
     """Call before closing. What a service writes as it stops is the run's, and later changes are not."""
     if run.closed or not run.activity.in_use:

@@ -1,6 +1,7 @@
 """Rewinds that a person asks of a run that another process has live, or whose sandbox has gone."""
 
 import uuid
+from collections.abc import Callable
 
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
@@ -14,7 +15,9 @@ def put(history: History, request: Request) -> RequestRecord:
     history.checkpoint(request.target)
     require_lesson(request.lesson)
     keep = history.keep(request.keep)
-    record = RequestRecord(uuid.uuid4().hex, request.kind, request.target, request.lesson, keep, request.keeps_foreign)
+    record = RequestRecord(
+        uuid.uuid4().hex, request.kind, request.target, request.lesson, keep, request.keeps_foreign, request.paths
+    )
     with history.store.using(), history.store.commit():
         tables.save(history.store.db, history.run.id, record)
     return record
@@ -31,11 +34,22 @@ def first(run: LiveRun) -> RequestRecord | None:
         return tables.first_request(run.store.db, run.history.run.id)
 
 
-def take(run: LiveRun) -> Request | None:
-    while record := first(run):
+def has_rewind(run: LiveRun) -> bool:
+    """Whether the next request moves the context too."""
+    return bool((record := first(run)) and not record.paths)
+
+
+def take(run: LiveRun, is_wanted: Callable[[RequestRecord], bool] = bool) -> Request | None:
+    """None may overtake one that is not wanted yet."""
+    while (record := first(run)) and is_wanted(record):
         with run.working():
             if withdraw(run.history, record):
                 return Request(
-                    record.kind, record.target, record.lesson, record.keep, keeps_foreign=record.keeps_foreign
+                    record.kind,
+                    record.target,
+                    record.lesson,
+                    record.keep,
+                    keeps_foreign=record.keeps_foreign,
+                    paths=record.paths,
                 )
     return None

@@ -13,25 +13,28 @@
 7. The context follows, at the same boundary or whenever the agent next runs. `_turn/rewinds.py` has the harness restore
    the target's context, and appends the memory, which `memory.py` writes from the record. A program that uses `Run` is
    handed both instead. The context stays due until the next checkpoint has it.
+
+A request with `paths` is a restore. It takes steps 0, 1 and 3 to 5 for those files alone, and the context stays.
 """
 
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentrewind._environment.environment import RolledBack, Writes
-from agentrewind._environment.files import interrupted
+from agentrewind._environment.environment import Writes
+from agentrewind._environment.files.files import Files
 from agentrewind._environment.files.goal import Goal
 from agentrewind._environment.files.in_use import Occasion
 from agentrewind._errors import DamagedStore, HalfRestored, RewindError
 from agentrewind._hooks import Effect
 from agentrewind._plugins import emit, manager, warn
-from agentrewind._run import processes
-from agentrewind._run.facts import Plan, after_completion, describe, listed, lost_work, with_what_is_carried
+from agentrewind._run import processes, some_files
+from agentrewind._run.facts import Plan, describe, listed, lost_work, with_what_is_carried
 from agentrewind._run.history import History
+from agentrewind._run.intents import carry_out, complete_interrupted
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
 from agentrewind._run.readers import readers_files
@@ -53,6 +56,7 @@ from agentrewind._text import clip
 
 _SECONDS_OF_A_SLOW_CHECK = 0.5
 _MOST_PLANS = 3
+_MOST_PATHS = 10_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,8 @@ class Request:
     """How the turn stands afterwards, if the rewind changes that."""
     keeps_foreign: bool = False
     """For a person's rewind: leave what people changed, as the model's rewinds do."""
+    paths: tuple[str, ...] = ()
+    """If any, nothing but these files goes back."""
 
 
 def rewind(run: LiveRun, request: Request) -> RewindRecord:
@@ -97,7 +103,10 @@ def rewind(run: LiveRun, request: Request) -> RewindRecord:
     if request.kind in (*BY_THE_AGENT, "direct"):
         _undo_effects(run, crossed)
     by = "model" if record.kind in BY_THE_AGENT else record.kind
-    emit("rewind", run.name, by=by, checkpoint=record.target, saved=record.saved, lesson=record.lesson)
+    if record.paths:
+        emit("restore", run.name, checkpoint=record.target, saved=record.saved, paths=list(record.paths))
+    else:
+        emit("rewind", run.name, by=by, checkpoint=record.target, saved=record.saved, lesson=record.lesson)
     return record
 
 
@@ -108,7 +117,10 @@ def preview(history: History, request: Request) -> Plan:
     with history.store.using(), _refused_if_damaged(request), readers_files(history) as files:
         present = files.capture(covering=target)
         spans = _foreign_since(history, request, history.run.state.seen(present, "others"))
-        goal = files.goal(present, target, keep, spans if request.keeps_foreign else ())
+        if request.paths:
+            goal, spans = _restored(history, files, present, request), ()
+        else:
+            goal = files.goal(present, target, keep, spans if request.keeps_foreign else ())
         plans, usages = files.plan_rewind(present, goal, Occasion())
         files.check(plans)
         lost = [] if request.keeps_foreign else lost_work(files, history, present, goal, spans)
@@ -116,34 +128,24 @@ def preview(history: History, request: Request) -> Plan:
 
 
 def undo_request(history: History) -> Request:
-    if intent := history.run.state.restoring:
-        return Request("undo", intent.rewind.saved)
-    if not history.rewinds or history.rewinds[-1].kind == "fork":
-        raise RewindError(f"The run {history.run.name} has no rewind to undo.")
-    return Request("undo", history.rewinds[-1].saved)
+    name, intent = history.run.name, history.run.state.restoring
+    if intent and intent.is_probe:
+        raise RewindError(
+            f"The files of {name} are those of a probe. If that was killed, `agentrewind checkpoint {name}` returns."
+        )
+    last = intent.rewind if intent else history.rewinds[-1] if history.rewinds else None
+    if not last or last.kind == "fork":
+        raise RewindError(f"The run {name} has no rewind to undo.")
+    return Request("undo", last.saved, paths=last.paths)
 
 
-def complete_interrupted(run: LiveRun) -> None:
-    """Finish a restore that a crash cut short: save the present, which may hold new work, and plan from the goal."""
-    if not (intent := run.refreshed().restoring):
-        return
-    with run.working(), ExitStack() as stack:
-        stack.callback(run.environment.files.release)
-        try:
-            run.environment.stop_processes(intent.parts)
-            saved, writes = run.despite_damage(lambda: _plan_completion(run, intent))
-            if writes.is_volatile:
-                saved, writes = run.despite_damage(lambda: _plan_completion(run, intent))
-            latest = intent
-            # The way on must not depend on the way back.
-            with suppress(DamagedStore):
-                latest = _brought_up_to_date(run, intent, writes)
-        except RewindError as error:
-            raise _half_restored(run, error) from error
-        _restore(run, writes, latest, earlier=latest)
-    processes.restart(run)
-    completed = f"Completed an interrupted rewind to checkpoint {intent.rewind.target}."
-    warn(run.name, f"{completed} What was there is checkpoint {saved.id}.")
+def restore_request(history: History, number: int, paths: Sequence[object]) -> Request:
+    if not 0 < len(paths) <= _MOST_PATHS:
+        raise RewindError(f"Name from 1 to {_MOST_PATHS:,} files or directories to restore.")
+    history.checkpoint(number)
+    return Request(
+        "restore", number, paths=tuple(dict.fromkeys(history.spelling(history.locate(each)) for each in paths))
+    )
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def _execute(run: LiveRun, request: Request) -> RewindRecord:
         prepared = run.despite_damage(lambda: _prepare(run, request, full=True))
         writes = prepared.plan.writes
         stopped, seen = None, prepared.saved.files
-        if not _leaves_environment(run, request):
+        if not (request.paths or _leaves_environment(run, request)):
             stopped = run.environment.stop_processes(prepared.parts, writes.own_writers)
         if stopped and (writes.own_writers or writes.is_volatile or run.observe(covering=seen)[1] != seen):
             prepared = run.despite_damage(lambda: _prepare(run, request, full=False))
@@ -178,12 +180,13 @@ def _execute(run: LiveRun, request: Request) -> RewindRecord:
         facts = with_what_is_carried(run.history, request.target, prepared.saved, facts)
     number, saved = len(run.history.rewinds), prepared.saved
     record = RewindRecord(number, time.time(), request.kind, saved.id, request.target, request.lesson, facts, new_tag())
+    record = replace(record, paths=request.paths)
     goal = prepared.plan.goal.snapshot.save(run.store.objects)
     intent = Intent(record, goal, prepared.parts, prepared.foreign, _turn_after(run, request, record, prepared.state))
 
     earlier = run.state.restoring
     run.commit(replace(prepared.state, restoring=intent), saved, durable=True)
-    return _restore(run, prepared.plan.writes, intent, earlier)
+    return carry_out(run, prepared.plan.writes, intent, earlier)
 
 
 def _prepare(run: LiveRun, request: Request, *, full: bool) -> _Prepared:
@@ -230,6 +233,10 @@ def _plan(
         # As with files that have changed, the program's last context does not belong to this present.
         state, saved = replace(state, context=None), replace(saved, context=None)
 
+    if request.paths:
+        goal = _restored(history, environment.files, files, request)
+        plan = describe(environment.files, goal, environment.plan_files(files, goal), ())
+        return _Prepared(plan, state, saved, saved.parts, ())
     if _leaves_environment(run, request):
         goal, parts = Goal(environment.files.load(files)), saved.parts
     else:
@@ -242,6 +249,11 @@ def _plan(
     return _Prepared(describe(environment.files, goal, writes, lost), state, saved, parts, (*held, *kept))
 
 
+def _restored(history: History, files: Files, present: Ref, request: Request) -> Goal:
+    past, undoes = history.checkpoint(request.target).files, request.kind == "undo"
+    return some_files.goal(history, files, present, past, request.target, request.paths, undoes=undoes)
+
+
 def _foreign_since(history: History, request: Request, state: RunState) -> tuple[Span, ...]:
     held = request.mark.foreign if request.mark else ()
     since = [span for each in history.abandoned_by(request.target) for span in each.foreign]
@@ -252,67 +264,10 @@ def _parts_at_head(history: History) -> Ref | None:
     return None if history.head is None else history.checkpoints[history.head].parts
 
 
-def _plan_completion(run: LiveRun, intent: Intent) -> tuple[CheckpointRecord, Writes]:
-    # Half-restored files are nobody's change, so only what was seen is taken from the scan.
-    files = run.observe(full=True, covering=intent.files)[1]
-    run.environment.files.trees.forget()
-    seen = replace(run.state, files=files)
-    state, saved = run.new_checkpoint(seen, "partial")
-    last = run.history.checkpoints[-1]
-    if (last.kind, last.files, last.parts) == (saved.kind, saved.files, saved.parts):
-        # An earlier try saved just this.
-        state, saved = seen, last
-    try:
-        goal = run.environment.files.goal(files, intent.files, (), ())
-        return saved, run.environment.plan(files, saved.parts, goal, intent.parts)
-    finally:
-        # After the check, which may have mended the copy of a file that is about to go.
-        run.commit(state, saved, durable=True)
-
-
-def _brought_up_to_date(run: LiveRun, intent: Intent, rest: Writes) -> Intent:
-    """Since the crash, programs may have come and gone, and people saved files that an undo must bring back."""
-    files, record = run.environment.files, intent.rewind
-    saved = run.history.checkpoints[record.saved]
-    before = files.load(saved.files)
-    record = replace(record, facts=after_completion(files, record.facts, before, files.load(intent.files), rest))
-    written = []
-    if (fuller := interrupted.with_later_work(files.trees, before, rest.files)) != before:
-        seen = replace(
-            run.state, head=saved.id, files=fuller.save(run.store.objects), context=saved.context, foreign=()
-        )
-        written.append(replace(run.new_checkpoint(seen, "present")[1], parts=saved.parts))
-        record = replace(record, saved=written[0].id)
-    intent = replace(intent, rewind=record)
-    run.commit(replace(run.state, restoring=intent), *written, durable=bool(written))
-    return intent
-
-
-def _restore(run: LiveRun, writes: Writes, intent: Intent, earlier: Intent | None) -> RewindRecord:
-    """Steps 4 and 5. `earlier` is the unfinished restore that stands if this one rolls back."""
-    record = intent.rewind
-    try:
-        refused = run.environment.restore(
-            writes, lambda: run.commit(replace(run.state, restoring=earlier), durable=True)
-        )
-        record = replace(record, facts=replace(record.facts, refused=listed(refused)))
-        files = run.environment.capture_files(covering=intent.files, after=writes.files)
-        context = run.history.checkpoints[record.target].context
-        state = RunState(record.target, context, files, run.author, intent.foreign, turn=intent.turn)
-        run.commit(replace(state, stillness=run.activity.stillness), record)
-    except Exception as error:
-        if not isinstance(error, RolledBack):
-            raise _half_restored(run, error) from error
-        if earlier:
-            raise _half_restored(run, error.__cause__ or error) from error
-        raise
-    return record
-
-
 def _turn_after(run: LiveRun, request: Request, record: RewindRecord, present: RunState) -> TurnState:
     """Makes the context due. Its `origin` later tells which of the harness's messages are new since this rewind."""
     turn = request.turn or present.turn
-    if record.kind == "align" or not run.history.run.settings.harness:
+    if record.kind == "align" or record.paths or not run.history.run.settings.harness:
         return turn
     # A harness that is not here to give its context may have yet to follow an earlier rewind.
     earlier = present.turn.pending
@@ -358,14 +313,6 @@ def _refused_if_damaged(request: Request) -> Iterator[None]:
             f"Checkpoint {request.target} is damaged: {error}. Nothing was changed. "
             "`agentrewind verify` lists the checkpoints that this affects."
         ) from error
-
-
-def _half_restored(run: LiveRun, error: BaseException) -> HalfRestored:
-    return HalfRestored(
-        f"A rewind of {run.name} is unfinished, so the run cannot go on. {str(error).rstrip('.')}. "
-        f"Remove the cause, and `agentrewind checkpoint {run.name}` or the next resume completes it. "
-        f"`agentrewind undo {run.name}` goes back instead."
-    )
 
 
 def _undo_effects(run: LiveRun, crossed: Sequence[EffectRecord]) -> None:

@@ -64,7 +64,7 @@ class TurnState:
     """The first checkpoint of the user's latest request."""
     failures: tuple[str, int] | None = None
     """The check that the last submissions stopped at, and how many in a row."""
-    noticed: tuple[tuple[int, str, int], ...] = ()
+    noticed: tuple[tuple[int, str, int | None], ...] = ()
     """The stalls that the model has been told of: the attempt, the evidence and the checkpoint."""
 
     def between_steps(self) -> Self:
@@ -91,6 +91,15 @@ class Intent:
     parts: Ref | None
     foreign: tuple[Span, ...]
     turn: TurnState
+
+    @property
+    def is_probe(self) -> bool:
+        """Then the workspace is on loan to a probe, and this is the way back."""
+        return self.rewind.kind == "probe"
+
+    @property
+    def is_files_only(self) -> bool:
+        return self.is_probe or bool(self.rewind.paths)
 
 
 @dataclass(frozen=True)

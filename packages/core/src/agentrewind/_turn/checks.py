@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from agentrewind._environment.processes import commands
-from agentrewind._hooks import CheckResult
+from agentrewind._hooks import CheckResult, Execute
 from agentrewind._plugins import emit, manager
 from agentrewind._store.records import CheckResults
 from agentrewind._text import clip
@@ -30,18 +30,18 @@ def tally(results: CheckResults, *, in_words: bool = False) -> str:
 def run_checks(run: "LiveRun") -> tuple[CheckResults, str | None]:
     """Also gives the model's feedback, if one failed."""
     total, passed = len(run.config.checks), tuple[str, ...]()
+
+    def execute(command: str, timeout: float) -> tuple[int | None, str]:
+        return commands.execute(run.sandbox, run.activity.processes.marking() + command, timeout)
+
     for check in run.config.checks:
-        result = _run_one(run, check)
+        result = run_one(check, run.workspace, execute)
         emit("check", run.name, check=check.name, passed=result.passed)
-        # A check with its own feedback may be one that the agent is not meant to read.
-        is_hidden = check.feedback and not check.id
-        name = f"number {len(passed) + 1}" if is_hidden else check.name
+        name = name_for_model(check, len(passed))
         if result.passed:
             passed += (name,)
             continue
-        output = result.output
-        if len(output) > _OUTPUT_LIMIT:
-            output = f"{output[: _OUTPUT_LIMIT // 4]}\n[cut]\n{output[-_OUTPUT_LIMIT * 3 // 4 :]}"
+        output = shortened(result.output, _OUTPUT_LIMIT)
         if result.criterion is not None:
             feedback = f"[AgentRewind] The task is not finished. The check `{result.criterion}` failed:\n{output}"
             return CheckResults(
@@ -49,21 +49,27 @@ def run_checks(run: "LiveRun") -> tuple[CheckResults, str | None]:
             ), feedback
         feedback = (
             f"[AgentRewind] The task is not finished. {len(passed)} of {total} checks passed, "
-            f"then the check {name if is_hidden else f'`{name}`'} failed:\n"
+            f"then the check {f'`{name}`' if name == check.name else name} failed:\n"
         ) + (check.feedback or f"$ {check.run}\n{output}")
         return CheckResults(passed, total, name, clip(check.feedback or output, 300)), feedback
     return CheckResults(passed, total), None
 
 
-def _run_one(run: "LiveRun", check: "Check") -> CheckResult:
+def name_for_model(check: "Check", position: int) -> str:
+    """A check with its own feedback may be one that the agent is not meant to read."""
+    return f"number {position + 1}" if check.feedback and not check.id else check.name
+
+
+def shortened(output: str, limit: int) -> str:
+    """Mostly its end, which has the verdict."""
+    return output if len(output) <= limit else f"{output[: limit // 4]}\n[cut]\n{output[-limit * 3 // 4 :]}"
+
+
+def run_one(check: "Check", workspace: str, execute: Execute) -> CheckResult:
     """A plugin may take it. Otherwise it is a shell command."""
-
-    def execute(command: str, timeout: float) -> tuple[int | None, str]:
-        return commands.execute(run.sandbox, run.activity.processes.marking() + command, timeout)
-
     try:
         result: CheckResult | None = manager().hook.agentrewind_check(
-            command=check.run, workspace=run.workspace, timeout=check.timeout, execute=execute
+            command=check.run, workspace=workspace, timeout=check.timeout, execute=execute
         )
         if result is not None:
             return result

@@ -50,6 +50,11 @@ def judge(run: LiveRun) -> Verdict:
     return Verdict(run.name, "failed", text)
 
 
+def given_up(run: LiveRun, reason: str) -> Verdict:
+    end = "" if reason.endswith((".", "!", "?")) else "."
+    return Verdict(run.name, "failed", f"[AgentRewind] The run has failed, as the agent gave up: {reason}{end}")
+
+
 def conclude(run: LiveRun, verdict: Verdict) -> Verdict:
     """Record the end. An unsuccessful run is told where it had the most progress, and goes there if configured to."""
     ending = verdict.status

@@ -1,4 +1,4 @@
-"""Decides whether the model may have the rewind that it asks for."""
+"""Decides whether the model may have what it asks for."""
 
 import re
 from typing import Any
@@ -12,7 +12,10 @@ from agentrewind._store.records import BY_THE_AGENT
 from agentrewind._store.state import ModelRequest
 from agentrewind._text import clip
 from agentrewind._turn.context import ToolCall
-from agentrewind._turn.tools import COMMAND_SECONDS, LIST, LONGEST_COMMAND_SECONDS
+from agentrewind._turn.tools import COMMAND_SECONDS, LIST, LONGEST_COMMAND_SECONDS, parameters
+
+_LONGEST_TEXT = 20_000
+_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def rewinds_left(run: LiveRun) -> int:
@@ -36,6 +39,37 @@ def seconds(value: Any) -> int:
         raise RewindError(f"`timeout` must be a number of seconds, not {clip(repr(value), 40)}.") from None
 
 
+def offset(value: Any) -> int:
+    if match := re.fullmatch(r"\s*(\d{1,15})(\.0)?\s*", str(value or 0), re.ASCII):
+        return int(match[1])
+    raise RewindError(f"`offset` must be the number that the last answer gave, not {clip(repr(value), 40)}.")
+
+
+def text(value: Any, name: str, limit: int = _LONGEST_TEXT) -> str:
+    if not (isinstance(value, str) and value.strip()) or _NOT_TEXT.search(value):
+        raise RewindError(f"`{name}` must be text that is not empty, not {clip(repr(value), 40)}.")
+    if len(value) > limit:
+        raise RewindError(f"`{name}` has {len(value):,} characters, and the limit is {limit:,}. Shorten it.")
+    return value
+
+
+def checkpoint(history: History, value: Any) -> int:
+    """One of the model's own conversation, with files that belong to its context."""
+    target = number(value, "checkpoint")
+    if target not in history.conversation() or history.checkpoints[target].kind in ("partial", "probe"):
+        raise RewindError(f"There is no checkpoint {target} to go back to. Call {LIST} and pick a number.")
+    if is_dropped(history.checkpoints[target]):
+        raise RewindError(f"The files of checkpoint {target} were lost. Call {LIST} and pick another number.")
+    return target
+
+
+def require_known_arguments(call: ToolCall) -> None:
+    *others, last = known = list(parameters(call.tool)["properties"])
+    if unknown := sorted(call.arguments.keys() - known):
+        choices = f"{', '.join(others)} and {last}" if others else last
+        raise RewindError(f"There is no argument `{clip(unknown[0], 40)}`. Use {choices}.")
+
+
 def validate(run: LiveRun, call: ToolCall) -> ModelRequest:
     """The error is written for the model."""
     history, arguments = run.history, call.arguments
@@ -43,13 +77,7 @@ def validate(run: LiveRun, call: ToolCall) -> ModelRequest:
         raise RewindError(
             f"No rewinds are left (the limit is {run.config.max_rewinds}). Repair things from where you are."
         )
-    if unknown := sorted(arguments.keys() - {"checkpoint", "lesson", "keep"}):
-        raise RewindError(f"There is no argument `{clip(unknown[0], 40)}`. Use checkpoint, lesson and keep.")
-    target = number(arguments.get("checkpoint"), "checkpoint")
-    if target not in history.conversation() or history.checkpoints[target].kind == "partial":
-        raise RewindError(f"There is no checkpoint {target} to go back to. Call {LIST} and pick a number.")
-    if is_dropped(history.checkpoints[target]):
-        raise RewindError(f"The files of checkpoint {target} were lost. Call {LIST} and pick another number.")
+    target = checkpoint(history, arguments.get("checkpoint"))
 
     lesson = arguments.get("lesson")
     require_lesson(lesson)

@@ -44,14 +44,14 @@ class Rewinds:
 
     @property
     def is_asked(self) -> bool:
-        return bool(self.due or self.requested or (not self._steps.is_new and queue.first(self._run)))
+        return bool(self.due or self.requested or (not self._steps.is_new and queue.has_rewind(self._run)))
 
     def take_up_requests(self, context: Context) -> bool:
         """Move the environment for a person's request, or else the model's. Returns whether the context changed."""
         run = self._run
         if not (self._steps.is_new or self.due):
             with tolerated(run, "The rewind that was queued failed"):
-                if request := queue.take(run):
+                if request := queue.take(run, lambda queued: not queued.paths):
                     self.move_environment(request, context)
         if not (asked := self.requested):
             return False
@@ -66,6 +66,14 @@ class Rewinds:
             self._harness.append(note(f"[AgentRewind] The rewind failed, so you are where you were. {error}"))
             return True
         return False
+
+    def take_up_restore(self) -> bool:
+        """Call once the step is saved, so that the present which it keeps has the context. Whether one was queued."""
+        run, request = self._run, None
+        with tolerated(run, "The restore that was queued failed"):
+            if request := queue.take(run, lambda queued: bool(queued.paths)):
+                rewind.rewind(run, request)
+        return request is not None
 
     def move_environment(self, request: Request, context: Context) -> None:
         """Afterwards the context is `due`."""
@@ -137,8 +145,8 @@ class Rewinds:
         # A call that runs again keeps the answer that it was given.
         turn = replace(turn, answered=run.turn.answered)
         record = rewind.rewind(run, Request("align", number, mark=mark, turn=turn))
-        if reverted := record.facts.reverted:
-            put_back = f"Put back {reverted.count} changed path(s) to match the conversation."
+        if count := sum(each.count for each in (record.facts.reverted, record.facts.removed) if each):
+            put_back = f"Put back {count} changed path(s) to match the conversation."
             warn(run.name, f"{put_back} What was there is checkpoint {record.saved} of the run {run.name}.")
         if run.state.context and not due:
             self._remark = self._harness.realigned(saved_context(run.history, run.state.context))

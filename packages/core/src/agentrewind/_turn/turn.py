@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, Self
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._plugins import emit, warn
 from agentrewind._run import processes, queue, rewind
+from agentrewind._run.intents import complete_interrupted
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import Opener
 from agentrewind._run.rewind import Request
@@ -20,7 +21,7 @@ from agentrewind._sandbox.workspace import PathName, Workspace, covers
 from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import ContextDue
 from agentrewind._turn import answers, effects, ending
-from agentrewind._turn.answers import Answer
+from agentrewind._turn.answers import Answer, Answers
 from agentrewind._turn.context import Context, Message, ToolCall, awaits_results
 from agentrewind._turn.ending import Verdict
 from agentrewind._turn.harness import FromStore, Harness, Position
@@ -31,7 +32,7 @@ from agentrewind._turn.saved import run_to_resume
 from agentrewind._turn.scope import Scope
 from agentrewind._turn.shells import Shells
 from agentrewind._turn.steps import Steps, saved_context
-from agentrewind._turn.tools import LIST, SHELL, offered, tool_schemas
+from agentrewind._turn.tools import SHELL, offered, tool_schemas
 from agentrewind._turn.work import Errors, Work
 
 if TYPE_CHECKING:
@@ -73,7 +74,9 @@ class Turn:
         self._work = Work(run)
         self._steps = Steps(run)
         self._rewinds = Rewinds(run, harness, self._steps)
-        self._notices = Notices(run, harness, self._rewinds, offered(run.config, workspace))
+        tools = offered(run.config, workspace)
+        self._notices = Notices(run, harness, self._rewinds, tools)
+        self._answers = Answers(run, self._work, self._steps, self._rewinds, tools)
         self._last_reminder: str | None = None
         self.shells = Shells(run, self._work)
 
@@ -132,13 +135,13 @@ class Turn:
 
     @property
     def tools(self) -> list[dict[str, Any]]:
-        return tool_schemas(self.config)
+        return tool_schemas(self.config, workspace=self._workspace)
 
     @_main_agents(otherwise="ready", is_boundary=True)
     def before_model(self) -> Boundary:
         """The step boundary, when no tool is running: rewind if asked, take the checkpoint, and answer a stall."""
         self._work.stop_waiting()
-        rewind.complete_interrupted(self._run)
+        complete_interrupted(self._run)
         outcome: Boundary = "ready"
         # Each change to the context starts over, so that the checkpoint has what the model will get.
         while context := self._harness.save():
@@ -146,8 +149,13 @@ class Turn:
                 continue
             if due := self._rewinds.due:
                 self._rewinds.follow(due, context)
-                outcome = "rewound"
-            elif not (self._rewinds.pass_on_remark() or self._remind_once(context) or self._save_step(context)):
+                outcome, self._answers.reason_to_give_up = "rewound", None
+            elif not (
+                self._rewinds.pass_on_remark()
+                or self._remind_once(context)
+                or self._save_step(context)
+                or self._rewinds.take_up_restore()
+            ):
                 self._last_reminder = None
                 return outcome
         return "enter again"
@@ -173,22 +181,17 @@ class Turn:
         return Scope(begin, around=self._hosting_tool(pauses))
 
     def answer(self, call: ToolCall, siblings: Sequence[ToolCall] = (), stop: threading.Event | None = None) -> Answer:
-        """Run one of AgentRewind's own tools. `siblings` is the whole batch, and `stop` ends a shell command."""
+        """Run one of AgentRewind's own tools. `siblings` is the whole batch, and `stop` ends a command."""
         if call.tool == SHELL:
             return answers.shell(self.shells, call, stop)
         if self.is_subagent:
             return Answer(_ONLY_THE_MAIN_AGENT, True)
-        try:
-            with self._work.lock:
-                if "tools" in self.config.ablate:
-                    raise RewindError("There is no such tool.")
-                if self._steps.is_new or self._run.state.head is None:
-                    raise RewindError("No checkpoint has been saved yet.")
-                if call.tool == LIST:
-                    return answers.list_checkpoints(self._run, call)
-                return answers.rewind(self._run, self._rewinds, call, siblings)
-        except RewindError as error:
-            return Answer(f"Refused, and nothing has changed. {error}", True)
+        return self._answers.answer(call, siblings, stop)
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether the model has given up. Once the step's tools have ended, call `finish`, and not the model."""
+        return not self.is_subagent and self._answers.reason_to_give_up is not None
 
     def finish(self, *, by_model: bool = True) -> Verdict:
         """Call when the agent ends, and go on unless it is `over`. Unless `by_model`, the harness stopped it."""
@@ -197,7 +200,10 @@ class Turn:
             return verdict
         self._work.wait_for_tools()
         with self._work.lock:
-            if by_model and self.config.checks and not self._rewinds.is_asked:
+            reason, self._answers.reason_to_give_up = self._answers.reason_to_give_up, None
+            if reason:
+                verdict = ending.given_up(run, reason)
+            elif by_model and self.config.checks and not self._rewinds.is_asked:
                 self._work.begin_command()
                 verdict = ending.judge(run)
             # A person may also have asked while the checks ran.
@@ -374,7 +380,7 @@ class Turn:
 
 def _apply_queued(run: LiveRun) -> None:
     """Outside a turn's steps, a person's rewind moves the environment alone, and leaves the context due."""
-    rewind.complete_interrupted(run)
+    complete_interrupted(run)
     while request := queue.take(run):
         with tolerated(run, "The rewind that was queued failed"):
             rewind.rewind(run, request)

@@ -24,6 +24,10 @@ class Work:
         self._tools_changed = threading.Condition()
         self._tool_was_interrupted = False
 
+    @property
+    def tools_running(self) -> int:
+        return len(self._tool_threads)
+
     def begin(self) -> None:
         """Something of the agent's is about to run, so a crash from here on is one in mid-step."""
         run = self._run

@@ -19,6 +19,13 @@ def between(trees: Trees, before: Snapshot, after: Snapshot) -> list[PathChange]
     return [each for each in captured(trees.diff(before.workspace, after.workspace)) if differs(each, with_attributes)]
 
 
+def are_alike(trees: Trees, one: Snapshot, other: Snapshot) -> bool:
+    """In all but their times, as far as both tell."""
+    with_attributes = one.has_attributes and other.has_attributes
+    pairs = ((one.trees.get(root), other.trees.get(root)) for root in one.trees.keys() | other.trees.keys())
+    return not any(differs(each, with_attributes) for pair in pairs for each in captured(trees.diff(*pair)))
+
+
 def _essence(entry: Entry | None) -> tuple[object, ...] | None:
     if entry is None:
         return None

@@ -45,6 +45,7 @@ class Files:
         self._image = ImageFiles(store, run, sandbox.image) if sandbox.image else None
         self._resources = Resources(store, self.trees, sandbox, self._image, progress)
         self._settings = settings
+        self.rules = settings.rules
         self._in_use = InUse(sandbox)
         self._roots: dict[bytes, Root] = {}
         self._distrusted: set[bytes] = set()
@@ -223,7 +224,7 @@ class Files:
                 workdir = os.fsencode(self._sandbox.directory).removeprefix(self._workspace).lstrip(b"/")
                 with closing(self._sandbox.load_in_helper(Writer, self._workspace)) as writer:
                     times = Times(self.trees, plan, goal.is_tracked, workdir, writer)
-                    plan.times = times.choose([*goal.kept, *goal.foreign])
+                    plan.times = times.choose([b""] if goal.is_partial else [*goal.kept, *goal.foreign])
             plans.append(plan)
             usages.append(usage)
         return plans, usages

@@ -26,6 +26,8 @@ class Goal:
     notes: list[str] = field(default_factory=list)
     git_locks: Locks = field(default_factory=dict)
     is_tracked: Callable[[bytes], bool] = lambda _: False
+    is_partial: bool = False
+    """Whether only a few paths come from the past, and all others are kept."""
 
 
 class GoalBuilder:

@@ -37,9 +37,9 @@ def locate(workspace: str, container: Mapping[str, Any] | None, given: object) -
     raise RewindError(f"{shown(text)} is outside the workspace, and only what is in it is saved.")
 
 
-def label(container: Mapping[str, Any] | None, path: bytes) -> str:
+def spelling(container: Mapping[str, Any] | None, path: bytes) -> str:
     """The reverse: a path of the trees as the agent would write it."""
-    if not container:
-        return shown(path)
-    whole, workdir = f"/{os.fsdecode(path)}", container["workdir"]
-    return "." if whole == workdir else shown(whole.removeprefix(f"{workdir}/"))
+    text = os.fsdecode(path)
+    if container:
+        text = "" if f"/{text}" == container["workdir"] else f"/{text}".removeprefix(f"{container['workdir']}/")
+    return "." if not text else text if text.strip() and text.partition("/")[0] != "~" else f"./{text}"

@@ -67,7 +67,7 @@ class Restore:
         self.refused: dict[bytes, list[bytes]] = {}
         """The attributes that could not be set, by path."""
 
-    def run(self, also_stamp: Iterable[bytes] = ()) -> None:
+    def run(self, also_stamp: Iterable[bytes] = (), *, is_durable: bool = True) -> None:
         """No batch spans two stages, so that whether or not a write happened, the same one takes it back."""
         plan, lookup = self._plan, self._trees.lookup
         directories = plan.directories()
@@ -112,7 +112,8 @@ class Restore:
                     batches.add(path, entry, "set_directory", self._metadata(path, entry))
             batches.send()
             # Otherwise a power cut could leave the record of a rewind without its files.
-            self.refused = writer.finish([*written, *self._stamped, *sorted({*changed, *directories} - removed)])
+            unsynced = [*written, *self._stamped, *sorted({*changed, *directories} - removed)]
+            self.refused = writer.finish(unsynced if is_durable else [])
 
     def roll_back(self) -> None:
         """Writes nothing to the store, whose disk may be the reason for it."""

@@ -53,6 +53,26 @@ class _Directory(NamedTuple):
     """Those in it and above it, each with its directory. The highest comes first."""
 
 
+def is_output(trees: Trees, root: Entry | None, path: bytes) -> bool:
+    """Whether a file is sure to be a tool's own, by its name or its place."""
+    directories = filter(None, ancestors(path))
+    return path.endswith(_OUTPUT_SUFFIXES) or any(_is_output_directory(trees, root, each) for each in directories)
+
+
+def _is_output_directory(trees: Trees, root: Entry | None, path: bytes) -> bool:
+    entry, (beside, _, name) = trees.lookup(root, path), path.rpartition(b"/")
+
+    def has(*names: bytes) -> bool:
+        return any(trees.lookup(entry, each) for each in names)
+
+    return bool(
+        name in _OUTPUT_DIRECTORIES
+        or has(*_OUTPUT_MARKERS)
+        or (has(b"CMakeCache.txt", b"meson-info") and not has(b"CMakeLists.txt"))
+        or (name in _OUTPUT_BESIDE and trees.lookup(root, join(beside, _OUTPUT_BESIDE[name])))
+    )
+
+
 class Times:
     def __init__(
         self, trees: Trees, plan: Plan, is_tracked: Callable[[bytes], bool], workdir: bytes, writer: Writer
@@ -187,18 +207,13 @@ class Times:
     def _look_at(self, path: bytes, above: _Directory | None) -> _Directory:
         if above and above.is_output:
             return above
-        lookup, (beside, _, name) = self._trees.lookup, path.rpartition(b"/")
+        lookup = self._trees.lookup
         entry = lookup(self._plan.goal, path)
 
         def has(*names: bytes) -> bool:
             return any(lookup(entry, each) for each in names)
 
-        if above and (
-            name in _OUTPUT_DIRECTORIES
-            or has(*_OUTPUT_MARKERS)
-            or (has(b"CMakeCache.txt", b"meson-info") and not has(b"CMakeLists.txt"))
-            or (name in _OUTPUT_BESIDE and lookup(self._plan.goal, join(beside, _OUTPUT_BESIDE[name])))
-        ):
+        if above and _is_output_directory(self._trees, self._plan.goal, path):
             return _Directory(is_output=True)
         result = above or _Directory()
         file = next(filter(None, (lookup(entry, each) for each in (*_OTHER_BUILD_FILES, *makefiles.NAMES))), None)

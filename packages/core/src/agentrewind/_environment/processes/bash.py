@@ -28,7 +28,7 @@ class OwnShell:
 
     def execute(self, command: str, timeout: float, stopped: Callable[[], bool]) -> Finished:
         """One at a time. A command that ends the shell or is stopped leaves its state as it was."""
-        _require_runnable(command, timeout)
+        require_runnable(command, timeout)
         with self._lock:
             if self._closed:
                 raise RewindError("The run is closed. Open it again.")
@@ -90,7 +90,7 @@ class OwnShell:
         return False
 
 
-def _require_runnable(command: object, timeout: object) -> None:
+def require_runnable(command: object, timeout: object) -> None:
     if not (isinstance(timeout, int | float) and timeout > 0):
         raise RewindError(f"`timeout` must be a positive number of seconds, not {clip(repr(timeout), 40)}.")
     with suppress(UnicodeError):

@@ -25,10 +25,12 @@ def launch(sandbox: Sandbox, command: str, user: str | None) -> Command:
     return load(Command, command, sandbox.directory, user, dict(sandbox.variables))
 
 
-def execute(sandbox: Sandbox, command: str, timeout: float, user: str | None = None) -> Finished:
+def execute(
+    sandbox: Sandbox, command: str, timeout: float, user: str | None = None, stopped: Callable[[], bool] = bool
+) -> Finished:
     try:
         started = launch(sandbox, command, user)
     except NOT_STARTED as error:
         return Finished(127, f"The command could not be started: {error}")
     with closing(started):
-        return Finished(wait(started.wait, timeout), started.output())
+        return Finished(wait(started.wait, timeout, stopped), started.output())

@@ -114,6 +114,15 @@ class ShellPart:
         with self._lock:
             self._start, self._holder, self._is_current = None, None, False
 
+    def reenter_directory(self) -> None:
+        """Its working directory may have been removed and made again."""
+        with self._lock:
+            if self.shell and self._is_current:
+                self._exchange(self.shell, '__ar=${OLDPWD-}; \\builtin cd -- "$PWD"; OLDPWD=$__ar')
+            elif not self.shell:
+                self.kill_holder()
+                self.forget_shell()
+
     def capture(self) -> Difference:
         return self._state
 

@@ -31,7 +31,10 @@ def becoming(user: int, group: int, groups: "list[int]") -> "Callable[[], None]"
 class Command:
     """What it leaves running in the background goes on, unless it is killed."""
 
-    def __init__(self, command: str, directory: str, user: "str | None", variables: "dict[str, str]") -> None:
+    def __init__(
+        self, command: str, directory: str, user: "str | None", variables: "dict[str, str]", whole: bool = False
+    ) -> None:
+        """Unless `whole`, the middle of a long output is left out."""
         env, become = dict(os.environ, **variables), None
         env.pop(MIRROR_KEY, None)
         if user is not None:
@@ -50,7 +53,7 @@ class Command:
             preexec_fn=become,
         )
         assert self._process.stdout
-        self._output = Output(self._process.stdout)
+        self._output = Output(self._process.stdout, whole)
 
     def wait(self, seconds: float) -> "int | None":
         with suppress(subprocess.TimeoutExpired):
@@ -59,6 +62,9 @@ class Command:
 
     def output(self) -> str:
         return self._output.take()
+
+    def raw_output(self) -> bytes:
+        return self._output.take_raw()
 
     def close(self) -> None:
         if self._process.poll() is None:

@@ -3,6 +3,7 @@
 import os
 import selectors
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 from typing import IO
@@ -22,8 +23,9 @@ def readable(pipe: "IO[bytes]", seconds: float) -> bool:
 class Output:
     """Reads on between commands too, as a background process would block on a full pipe."""
 
-    def __init__(self, pipe: "IO[bytes]") -> None:
+    def __init__(self, pipe: "IO[bytes]", whole: bool = False) -> None:
         self._pipe = pipe
+        self._head_limit = sys.maxsize if whole else _KEPT
         self._lock = threading.Lock()
         self._head = self._tail = b""
         self._size = 0
@@ -32,13 +34,16 @@ class Output:
 
     def take(self) -> str:
         """What was printed since the last call."""
+        return self.take_raw().decode(errors="replace")
+
+    def take_raw(self) -> bytes:
         with self._lock:
             self._read()
             head, tail = self._head, self._tail
             missing = self._size - len(head) - len(tail)
             self._head, self._tail, self._size = b"", b"", 0
         gap = f"\n[{missing:,} bytes left out]\n".encode() if missing > 0 else b""
-        return (head + gap + tail).decode(errors="replace")
+        return head + gap + tail
 
     def close(self) -> None:
         """A process that still holds the pipe would die of writing to it, so a `cat` reads on for as long."""
@@ -69,7 +74,7 @@ class Output:
     def _read(self) -> None:
         if not self._ended and readable(self._pipe, 0):
             data = os.read(self._pipe.fileno(), _LARGEST_PIPE)
-            room = _KEPT - len(self._head)
+            room = self._head_limit - len(self._head)
             self._ended = not data
             self._size += len(data)
             self._head += data[:room]

@@ -34,6 +34,9 @@ class System:
             time.sleep(0.005)
         return identity
 
+    def user(self) -> "tuple[int, tuple[int, ...]]":
+        return os.geteuid(), (os.getegid(), *os.getgroups())
+
     def root_device(self) -> int:
         return os.stat("/").st_dev
 

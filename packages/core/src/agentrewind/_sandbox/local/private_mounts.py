@@ -68,7 +68,10 @@ class _Mounts:
             self.mount(b"none", target, None, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(target).f_flag & _LOCKED_FLAGS)
             return
         for path in hidden:
-            (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+            if os.path.isfile(path):
+                os.unlink(path)
+            elif os.path.isdir(path) and not os.listdir(path):
+                os.rmdir(path)
 
     def _overlay(self, sources: "list[bytes]", target: bytes, changes: bytes) -> None:
         # By descriptor, as the options cannot hold every name.

@@ -1,0 +1,135 @@
+"""A copy of a local workspace, which goes from one snapshot to another as a rewind would take the real one."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from agentrewind._environment.files import git
+from agentrewind._environment.files.git_goal import GitGoal
+from agentrewind._environment.files.plan import Plan, make_plan
+from agentrewind._environment.files.restore import Restore
+from agentrewind._environment.files.root import Resources, Root, ScanSettings
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.files.times import Times
+from agentrewind._environment.files.tree import Entry, Trees, is_uncaptured
+from agentrewind._errors import RewindError
+from agentrewind._sandbox.guest.copying import Copier
+from agentrewind._sandbox.guest.rules import Rules
+from agentrewind._sandbox.guest.scan import EXCLUDED
+from agentrewind._sandbox.guest.write import Writer
+from agentrewind._sandbox.local.namespace import Layer
+from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._store.passing import PassingObjects
+from agentrewind._store.store import Store
+from agentrewind._text import shown, size
+
+_NO_LIMIT = 1 << 62
+
+
+def remove(path: str | Path) -> None:
+    """Whatever its modes are."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        os.unlink(path)
+        return
+    os.chmod(path, 0o700)
+    for above, directories, _ in os.walk(path):
+        for each in (os.path.join(above, name) for name in directories):
+            if not os.path.islink(each):
+                os.chmod(each, 0o700)
+    shutil.rmtree(path)
+
+
+class ScratchCopy:
+    """Call its methods while using the store. Nothing of it is written there."""
+
+    def __init__(self, store: Store, sandbox: Sandbox, directory: Path, *, fresh_mtimes: bool, journal: bool) -> None:
+        self.path = os.fsencode(directory / "files")
+        self.layers: list[Layer] = []
+        """What a command needs besides, to find the workspace whole."""
+        self._sandbox, self._directory, self._fresh = sandbox, directory, fresh_mtimes
+        self._trees = Trees(PassingObjects(store.objects))
+        self._resources = Resources(store, self._trees, sandbox, None, lambda *_: None)
+        self._scan = ScanSettings(_NO_LIMIT, _NO_LIMIT, journal)
+        self._stack = ExitStack()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def start_as(self, present: Snapshot) -> None:
+        """With the present's own times, as excluded build outputs are judged against those."""
+        excluded = self._write(self.path, present.workspace)
+        with closing(self._sandbox.load_in_helper(Copier, self._sandbox.root, self.path)) as copier:
+            large = copier.copy_small(excluded)
+        self._excluded = [
+            Layer([os.path.join(self._sandbox.root, path)], os.path.join(self.path, path), self._changes(count), [])
+            for count, path in enumerate(large)
+        ]
+        self._rules, self._worktree = present.rules, present.worktree
+        self._git_files = self._captured(present.trees[self._git_directory]) if self._worktree else set()
+        self._root = self._stack.enter_context(closing(Root(self._resources, self.path, present.rules, self._scan)))
+        self._root.capture(full=False, only=None)
+        self._lay_out(None)
+
+    def go_to(self, target: Snapshot) -> None:
+        root = self._root
+        root.capture(full=False, only=None)
+        # A socket that the last command left would be in the next one's way.
+        if strays := root.uncaptured():
+            for path in strays:
+                remove(os.fsdecode(os.path.join(self.path, path)))
+            root.capture(full=True, only=None)
+        plan = Plan(self.path, root.tree, target.workspace, self._fresh, target.has_attributes)
+        make_plan(self._trees, plan, map(Rules, (self._rules, target.rules)), {})
+        if self._fresh:
+            with closing(self._sandbox.load_in_helper(Writer, self._sandbox.root)) as writer:
+                plan.times = Times(self._trees, plan, self._tracks(target), b"", writer).choose(())
+        Restore(self._resources, plan).run(is_durable=False)
+        self._lay_out(
+            target.trees[self._git_directory] if self._worktree and target.worktree == self._worktree else None
+        )
+
+    @property
+    def _git_directory(self) -> bytes:
+        return git.split_worktree(self._worktree or b"")[0]
+
+    def _lay_out(self, git_files: Entry | None) -> None:
+        """A git directory outside the workspace gets the HEAD, index and branches that it had then."""
+        self.layers = list(self._excluded)
+        if not self._worktree:
+            return
+        if (changes := self._directory / "layer-git").exists():
+            remove(changes)
+        sources, hidden = [self._git_directory], list[bytes]()
+        then = self._changes("git") + b"/then"
+        if git_files:
+            self._write(then, git_files)
+            sources.insert(0, then)
+            hidden = sorted(self._git_files - self._captured(git_files), reverse=True)
+        hidden = [os.path.join(self._git_directory, path) for path in hidden]
+        self.layers.append(Layer(sources, self._git_directory, os.fsencode(changes), hidden))
+
+    def _write(self, location: bytes, tree: Entry | None) -> list[bytes]:
+        """Into a new directory. Returns the paths that were excluded."""
+        plan = make_plan(self._trees, Plan(location, None, tree, fresh=False), (), {})
+        needed = sum(new.size for path, _, new in plan.changes if new and path not in plan.links)
+        if needed > (free := shutil.disk_usage(self._directory).free):
+            raise RewindError(
+                f"A scratch copy of the workspace needs {size(needed)} on the disk of {shown(self._directory.parent)}, "
+                f"and {size(free)} is free. Free some space."
+            )
+        Restore(self._resources, plan).run(is_durable=False)
+        return [path for path, _, entry in self._trees.diff(None, tree) if entry and entry.kind == EXCLUDED]
+
+    def _captured(self, tree: Entry | None) -> set[bytes]:
+        return {path for path, _, entry in self._trees.diff(None, tree) if not is_uncaptured(entry)}
+
+    def _changes(self, name: int | str) -> bytes:
+        directory = self._directory / f"layer-{name}"
+        for each in ("upper", "work"):
+            (directory / each).mkdir(parents=True)
+        return os.fsencode(directory)
+
+    def _tracks(self, target: Snapshot) -> Callable[[bytes], bool]:
+        return GitGoal(self._trees, self._sandbox.root, target, target, lambda *_: False).tracks()
