@@ -35,7 +35,12 @@ def page(name, path, command=agentrewind):
 
     command("view", name, "--no-open", "--output", path)
     (data,) = re.findall(r'<script id="run" type="application/json">(.*?)</script>', Path(path).read_text(), re.S)
-    return json.loads(data, object_hook=facts_only)
+    told = json.loads(data, object_hook=facts_only)
+    # The release has a row for each checkpoint, so rows are compared without their places.
+    rows, placed = told.pop("rows"), ("lane", "forks", "moves", "effects")
+    by_number = sorted(told.get("checkpoints", rows), key=lambda each: each["id"])
+    told["checkpoints"] = [{key: each[key] for key in each if key not in placed} for each in by_number]
+    return told | {key: [note for row in rows for note in row.get(key, ())] for key in ("moves", "effects")}
 
 
 def narrowed(new, old):

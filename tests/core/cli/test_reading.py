@@ -28,15 +28,21 @@ def test_log_shows_the_head_the_abandoned_attempt_and_the_lesson(job, workspace)
     with Run.open("job", workspace) as run:
         run.rewind(0, lesson="wrong turn")
         lines, log = agentrewind("log", "job").stdout.splitlines()[1:], report("log", "job")
-    assert [line.split()[:2] for line in lines[:3]] == [["*", "0"], ["╰─x", "1"], ["x", "2"]]
-    assert "[start]" in lines[0] and "app.py" in lines[1] and lines[3].endswith("rewound to 0: wrong turn")
+    assert [line[:6].split() for line in lines] == [
+        ["┬"],
+        ["├─x", "0"],
+        *(["│", "x", n] for n in "12"),
+        ["│"],
+        ["*", "0"],
+    ]
+    assert "[start] | changed: app.py" in lines[1] and lines[4].endswith("rewound to 0: wrong turn")
     assert log["head"] == 0 and [each["parent"] for each in log["checkpoints"]] == [None, 0, 1]
     assert [(each["saved"], each["checkpoint"], each["lesson"]) for each in log["rewinds"]] == [(2, 0, "wrong turn")]
 
 
 def test_show_gives_the_head_unless_told_a_number(job):
     text = agentrewind("show", "job").stdout
-    assert "Checkpoint 1" in text and "Changed: app.py, gone, image" in text and '"second"' in text
+    assert "Checkpoint 1" in text and "Changed since 0: app.py, gone, image" in text and '"second"' in text
     first = report("show", "job", 0)
     assert (first["label"], first["context"]) == ("start", ["first"])
 

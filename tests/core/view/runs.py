@@ -59,6 +59,26 @@ def story(workspace):
         toy.submit("Now it is fixed.")
 
 
+def mishap(workspace):
+    """Two attempts start from checkpoint 1, and in each a step empties data.csv."""
+    table, app = workspace / "data.csv", workspace / "app.py"
+    table.write_text("rows\n")
+    with agent(workspace) as toy:
+        toy.call("ls")
+        toy.call("wipe first", change=lambda: table.write_text(""))
+        toy.rewind(1, "Not that.")
+        toy.call("edit app.py", change=lambda: app.write_text("edited\n"))
+        toy.call("wipe again", change=lambda: table.write_text(""))
+        toy.call("ls")
+
+
+BEFORE_MISHAPS = {"wipe first": {"data.csv": "rows\n"}, "wipe again": {"data.csv": "rows\n", "app.py": "edited\n"}}
+
+
+def texts(workspace):
+    return {path.name: path.read_text() for path in workspace.iterdir()}
+
+
 def rendered(name="job", store=None, secrets=False):
     with open_history(name, store) as history:
         return page.render(report.build(history, live=False, store=store, with_secrets=secrets)).decode()
@@ -67,18 +87,18 @@ def rendered(name="job", store=None, secrets=False):
 class Data:
     def __init__(self, html):
         self.run = json.loads(re.search(r'<script id="run" type="application/json">(.*?)</script>', html, re.S)[1])
-        self.rows = {row["id"]: row for row in self.run["rows"]}
+        self.checkpoints = self.run["checkpoints"]
 
     def files(self, number):
-        return {file["path"]: file for file in self.rows[number]["files"]["listed"]}
+        return {file["path"]: file for file in self.checkpoints[number]["files"]["listed"]}
 
     def new(self, number):
         """The role and text of each message that the checkpoint added."""
-        pieces = self.rows[number]["context"]["pieces"]
+        pieces = self.checkpoints[number]["context"]["pieces"]
         return [tuple(self.run["messages"][piece][:2]) for piece in pieces if isinstance(piece, int)]
 
     def conversation(self, number):
-        context = self.rows[number]["context"]
+        context = self.checkpoints[number]["context"]
         earlier = [] if context["base"] is None else self.conversation(context["base"])
         texts = []
         for piece in context["pieces"]:

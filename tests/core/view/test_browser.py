@@ -1,5 +1,6 @@
 """The page in headless Chromium."""
 
+import shlex
 import shutil
 from importlib.util import find_spec
 
@@ -7,7 +8,8 @@ import pytest
 
 from agentrewind import Run
 from tests.boxes import require
-from tests.core.view.runs import agent, damage, rendered, story
+from tests.command import in_process
+from tests.core.view.runs import BEFORE_MISHAPS, agent, damage, mishap, rendered, story, texts
 
 pytestmark = pytest.mark.xdist_group("chromium")
 
@@ -60,61 +62,76 @@ def visit(tab, tmp_path):
 
 
 def selection(tab):
-    """The checkpoint that the tree, the focus and the details agree on."""
-    found = tab.evaluate(
-        """() => [
-            ...Array.from(document.querySelectorAll("[aria-selected=true], .item[tabindex='0']"), e => e.dataset.id),
-            document.activeElement.dataset.id,
-            document.querySelector("h2").textContent.split(" ")[1],
+    """The address of the row that the tree, the focus and the details agree on."""
+    *found, heading = tab.evaluate(
+        """(_, address = item => item.dataset.address) => [
+            ...Array.from(document.querySelectorAll("[aria-selected=true], .item[tabindex='0']"), address),
+            address(document.activeElement),
+            document.querySelector("h2").textContent.split(" ").at(-1),
         ]"""
     )
-    assert len(found) == 3 and len(set(found)) == 1, found
-    return int(found[0])
+    assert found == [found[0]] * 2 and found[0].partition(".")[0] == heading, found
+    return found[0]
 
 
 def test_the_tree_has_the_abandoned_attempt_its_arrow_the_lesson_the_effect_and_the_checks(visit, story_page):
     tab = visit(story_page)
     items = tab.get_by_role("tree").get_by_role("treeitem")
-    assert items.evaluate_all("items => items.map(item => item.ariaLevel).join('')") == "112221111"
-    texts = items.all_text_contents()
-    assert [number for number, text in enumerate(texts) if "abandoned" in text] == [2, 3, 4]
-    assert "Outside effect, still stands" in texts[3] and "The second line was not the cause." in texts[4]
-    assert "1/2" in texts[6] and "2/2" in texts[8] and selection(tab) == 8
-    tip, dot = tab.locator(".arrow .tip").bounding_box(), items.nth(1).locator(".dot").bounding_box()
+    assert items.evaluate_all("items => items.map(item => item.ariaLevel).join('')") == "11222211111"
+    assert tab.locator(".number").all_text_contents() == ["", *"0123415678"]
+    rows = items.all_text_contents()
+    assert [index for index, text in enumerate(rows) if "abandoned" in text] == [2, 3, 4, 5]
+    assert "git push origin mainOutside effect, still stands" in rows[3] and "was not the cause." in rows[5]
+    assert "It is fixed.checks1/2" in rows[7] and "Now it is fixed.checks2/2" in rows[9] and selection(tab) == "8"
+    tip, dot = tab.locator(".arrow .tip").bounding_box(), items.nth(2).locator(".dot").bounding_box()
     assert tip["y"] + tip["height"] / 2 == pytest.approx(dot["y"] + dot["height"] / 2, abs=1)
 
 
-def test_selecting_shows_what_is_new_the_diff_and_the_command_and_earlier_messages_on_request(visit, story_page):
+def test_selecting_shows_the_step_its_diff_and_earlier_messages_on_request(visit, story_page):
     tab = visit(story_page)
-    tab.get_by_role("treeitem").nth(7).click()
+    tab.get_by_role("treeitem", name="edit app.py again").click()
     assert tab.locator("#messages .body").all_text_contents() == ["shelledit app.py again", "done"]
     assert tab.locator(".line").all_text_contents() == ["1-one", "1+right", "22 two"]
+    earlier = ["user", "assistant", "tool", "note", "assistant", "note"]
+    for key, roles in [("Escape", earlier), ("h", [*earlier, "assistant", "tool", "assistant"])]:
+        tab.keyboard.press(key)
+        tab.keyboard.press("e")
+        tab.locator("#earlier .message").first.wait_for()
+        assert tab.locator("#earlier h4").all_text_contents() == roles
+
+
+@pytest.mark.parametrize("command", BEFORE_MISHAPS)
+def test_the_command_that_is_copied_from_a_step_undoes_it(visit, workspace, command):
+    mishap(workspace)
+    tab = visit(rendered())
+    (item := tab.get_by_role("treeitem", name=command)).click()
+    assert tab.locator(".line").all_text_contents() == ["1-rows"]
     tab.keyboard.press("c")
     tab.get_by_role("status").filter(has_text="Copied").wait_for()
-    assert tab.evaluate("navigator.clipboard.readText()") == "agentrewind rewind job 7"
-    tab.keyboard.press("e")
-    tab.locator("#earlier .message").first.wait_for()
-    assert tab.locator("#earlier h4").all_text_contents() == ["user", "assistant", "tool", "note", "assistant", "note"]
+    copied = shlex.split(tab.evaluate("navigator.clipboard.readText()"))
+    assert copied == ["agentrewind", "rewind", "job", item.locator(".number").text_content()]
+    in_process(*copied[1:])
+    assert texts(workspace) == BEFORE_MISHAPS[command]
 
 
 def test_keys_and_links_move_the_selection_the_focus_and_the_address_together(visit, story_page):
     tab = visit(story_page, "#3")
-    assert selection(tab) == 3
-    moves = [("ArrowLeft", 1), ("ArrowRight", 2), ("j", 3), ("End", 8), ("ArrowDown", 8), ("[", 4), ("Home", 0)]
-    for key, number in [*moves, ("]", 4), ("h", 8), ("ArrowUp", 7), ("PageUp", 0), ("]", 4)]:
+    assert selection(tab) == "3"
+    moves = [("ArrowLeft", 1), ("ArrowRight", 1.1), ("j", 2), ("End", 8), ("ArrowDown", 8), ("[", 4), ("Home", 0.0)]
+    for key, address in [*moves, ("]", 4), ("h", 8), ("ArrowUp", 7), ("PageUp", 0.0), ("]", 4)]:
         tab.keyboard.press(key)
-        assert selection(tab) == number, key
+        assert selection(tab) == str(address), key
     for key in ("Enter", "ArrowDown"):
         tab.keyboard.press(key)
     tab.wait_for_url("**/page.html#4")
     assert tab.evaluate("document.activeElement.id") == "details"
     tab.keyboard.press("Escape")
-    assert selection(tab) == 4
+    assert selection(tab) == "4"
     tab.get_by_role("link", name="The agent rewound to 1").click()
     tab.get_by_role("heading", name="Checkpoint 1").wait_for()
     visit(story_page, "#99")
     tab.get_by_role("status").filter(has_text="no such checkpoint").wait_for()
-    assert selection(tab) == 1
+    assert selection(tab) == "1.1"
 
 
 def test_dark_mode_follows_the_system_until_it_is_switched(visit, story_page):
@@ -150,7 +167,7 @@ def test_text_from_agents_and_files_stays_text(visit, tmp_path):
         content = text.encode(errors="surrogateescape")
         toy.call(f"git push; {text}", text, change=lambda: (workspace / name).write_bytes(content))
         toy.rewind(0, text)
-    tab, shown = visit(rendered(MARKUP), "#1"), MARKUP + r"\u202e\x1b[2J"
+    tab, shown = visit(rendered(MARKUP), "#0.1"), MARKUP + r"\u202e\x1b[2J"
     assert tab.title() == f"{MARKUP} · AgentRewind" and tab.locator("h1").text_content() == MARKUP
     assert tab.locator("[data-role=tool] .text").text_content() == shown + r"\udcff"
     assert tab.locator(".line span").text_content() == shown + r"\xff"
@@ -167,7 +184,7 @@ def test_a_long_conversation_is_drawn_a_part_at_a_time_and_damage_is_shown(visit
         for context in (list(range(120)), ["lost"], [*range(120), "new"]):
             run.checkpoint(context)
     damage(store, lambda history: history.checkpoints[1].context)
-    tab = visit(rendered(), "#2")
+    tab = visit(rendered(), "#1")
     tab.get_by_text("120 earlier messages").click()
     tab.get_by_role("button", name="70 left").click()
     assert tab.locator("#messages .text").all_text_contents() == ["new", *map(str, range(20, 120))]

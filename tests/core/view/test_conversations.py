@@ -37,7 +37,7 @@ def test_a_context_is_any_json_value(workspace):
     page = data()
     assert [page.new(number) for number in (0, 1, 2)] == [[("value", "text")], [("value", "0")], []]
     assert page.new(3) == [("user", "hi"), ("step", "1")]
-    assert "No context" in page.rows[4]["context"]["note"]
+    assert "No context" in page.checkpoints[4]["context"]["note"]
     assert page.new(6) == [("value", "same")] and page.conversation(6) == ["same", "same"]
     assert page.new(7) == [("transcript", "[\n  1,\n  2\n]")]
 
@@ -85,12 +85,12 @@ def test_over_the_budget_long_messages_lose_their_middle_and_short_ones_stay(wor
     short, long, *_ = page.conversation(0)
     assert short == "short" and long.startswith("start0") and "characters left out" in long and long.endswith("end")
     assert len(rendered()) < len(rendered().split('<script id="run"')[0]) + 50_000
-    assert "left out" in page.rows[1]["context"]["note"] and page.conversation(2) == ["last"]
+    assert "left out" in page.checkpoints[1]["context"]["note"] and page.conversation(2) == ["last"]
 
 
 def test_a_damaged_context_spoils_no_other(workspace, store):
     save(workspace, ["a"], ["a", "b"], ["a", "b", "c"])
     damage(store, lambda history: blobs.put_json(history.store.objects, ["a", "b"]))
     page = data()
-    assert "damaged" in page.rows[1]["context"]["damage"]
+    assert "damaged" in page.checkpoints[1]["context"]["damage"]
     assert page.conversation(2) == ["a", "b", "c"]

@@ -39,8 +39,16 @@ def test_binary_large_and_tangled_files_and_gits_data_are_summarized(workspace):
         "long": "4,601 more lines. `agentrewind diff` prints them.",
         "wide": "1 more line. `agentrewind diff` prints it.",
         "tangled": "Too many differences to show. 208.9 KB → 210.9 KB.",
-        ".git/": "Git's own data.",
+        ".git/": "2 files added. `agentrewind diff` shows them if you name this path.",
     }
+
+
+def test_bulk_leaves_room_for_a_deep_edit(workspace):
+    bulk = {f"node_modules/{number}.js": "x" for number in range(150)}
+    change(workspace, {"src/a/b/app.js": "old\n"}, bulk | {"src/a/b/app.js": "new\n"})
+    files = data().files(1)
+    assert list(files) == ["src/a/b/app.js", "node_modules/"] and files["src/a/b/app.js"]["patch"].endswith("+new")
+    assert files["node_modules/"]["status"] == "folded" and "150 files added" in files["node_modules/"]["notes"][0]
 
 
 def test_modes_links_and_kinds_are_told(workspace):
@@ -58,11 +66,11 @@ def test_modes_links_and_kinds_are_told(workspace):
 
 def test_the_diffs_keep_to_their_budget_and_the_last_step_still_has_its_own(workspace, monkeypatch):
     monkeypatch.setattr(diffs, "BUDGET", 40_000)
-    floods = [{f"{number}": numbered(50, f"step {step}") for number in range(150)} for step in range(5)]
+    floods = [{f"{number}": numbered(75, f"step {step}") for number in range(100)} for step in range(5)]
     change(workspace, {}, *floods, {"last": "small\n"})
     page = data()
-    assert len(json.dumps([row["files"] for row in page.rows.values()], separators=(",", ":"))) < 40_000
-    assert page.rows[5]["files"]["count"] == 150 and page.files(6)["last"]["patch"].endswith("+small")
+    assert len(json.dumps([row["files"] for row in page.checkpoints], separators=(",", ":"))) < 40_000
+    assert page.checkpoints[5]["files"]["count"] == 100 and page.files(6)["last"]["patch"].endswith("+small")
 
 
 def test_damage_is_told_in_the_place_concerned(workspace, store):
@@ -79,7 +87,7 @@ def test_damage_is_told_in_the_place_concerned(workspace, store):
     damage(store, entry(2, b"folder"))
     page = data()
     assert "damaged" in page.files(1)["lost"]["damage"] and page.files(1)["whole"]["patch"].endswith("+two")
-    assert "damaged" in page.rows[2]["files"]["damage"]
+    assert "damaged" in page.checkpoints[2]["files"]["damage"]
     assert "may not be masked" in rendered()
 
 

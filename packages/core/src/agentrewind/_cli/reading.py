@@ -12,6 +12,7 @@ from agentrewind._cli.common import (
     JsonOption,
     RunName,
     StoreOption,
+    from_here,
     iso,
     live_runs,
     local_time,
@@ -21,16 +22,20 @@ from agentrewind._cli.common import (
     say_json,
     say_table,
 )
+from agentrewind._cli.path_arguments import PathsArgument
 from agentrewind._errors import NotFound
-from agentrewind._run import memory
+from agentrewind._run import differences, memory
 from agentrewind._store import reserve, tables
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord, RewindRecord
 from agentrewind._store.state import RunRow
 from agentrewind._store.store import locate
 from agentrewind._text import clip, shown, some
+from agentrewind._turn import listing
 from agentrewind._turn.context import Context, Message
 from agentrewind._view import words
+
+_LEGEND = "The number beside a step undoes it. * is the head, x is abandoned."
 
 
 def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
@@ -56,21 +61,34 @@ def runs(store: StoreOption = None, as_json: JsonOption = False) -> None:
         say(f"There are no runs in {shown(locate(store))}.")
 
 
-def log(name: RunName, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Draw a run's checkpoints as a tree, each with what led to it, and its rewinds."""
+def log(name: RunName, paths: PathsArgument = None, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Draw a run's steps and rewinds as a tree. Rewinding to the number beside a step undoes it."""
     with open_history(name, store) as history:
         live = name in live_runs(history.store)
-    if as_json:
-        listed = [_checkpoint_json(record) for record in history.checkpoints]
-        rewinds = [_rewind_json(rewind) for rewind in history.rewinds]
-        say_json(_run_json(history.run, live) | {"checkpoints": listed, "rewinds": rewinds})
-        return
-    from agentrewind._view import terminal
+        if paths:
+            ends = differences.steps_that_changed(history, [from_here(history, path) for path in paths])
+        else:
+            ends = differences.step_ends(history)
+        if as_json:
+            listed = {
+                "checkpoints": [_checkpoint_json(record) for record in (ends if paths else history.checkpoints)],
+                "steps": [_step_json(end) for end in ends],
+                "rewinds": [_rewind_json(rewind) for rewind in history.rewinds],
+            }
+            say_json(_run_json(history.run, live) | listed)
+            return
+        from agentrewind._view import terminal
 
-    state = words.state(history.run, live)
-    say(f"{name} in {shown(history.run.workspace)} ({state}). * is the head, x is abandoned.")
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    say(*terminal.draw(history, columns, ascii_only=not (sys.stdout.encoding or "utf").lower().startswith("utf")))
+        state = words.state(history.run, live)
+        say(f"{name} in {shown(history.run.workspace)} ({state}). {_LEGEND}")
+        columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+        if not paths:
+            is_ascii = not (sys.stdout.encoding or "utf").lower().startswith("utf")
+            say(*terminal.draw(history, columns, ascii_only=is_ascii))
+        elif ends:
+            say(*terminal.draw_steps(history, ends, columns))
+        else:
+            say(f"No step changed {some(paths, 3)}.")
 
 
 def show(
@@ -79,25 +97,31 @@ def show(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show one checkpoint, with its context."""
+    """Show one checkpoint with its context, and the steps that a rewind to it undoes first."""
     with open_history(name, store) as history:
         record = history.record((history.head or 0) if number is None else number)
         context = history.context(record.context)
+        ends = [end for end in differences.step_ends(history) if end.parent == record.id]
+        steps = [f"  {listing.happened(history, end) or 'nothing changed'} (led to {end.id})" for end in ends]
     transcript = Context.from_json(context).transcript if context and history.run.settings.harness else None
     if as_json:
         if transcript is not None:
             context = [_message_json(each) for each in transcript]
-        say_json(_checkpoint_json(record) | {"context": context})
+        say_json(_checkpoint_json(record) | {"steps": [_step_json(end) for end in ends], "context": context})
         return
     after = "" if record.parent is None else f", after {record.parent}"
     say(f"Checkpoint {record.id} of {name}, {local_time(record.created)}{after}")
     say(*filter(None, [record.label and clip(record.label, 4_000), words.kind(record)]))
     if record.changed:
-        say(f"Changed: {some(record.changed, len(record.changed), record.changed_count)}")
+        say(f"Changed since {record.parent}: {some(record.changed, len(record.changed), record.changed_count)}")
     if record.uncaptured:
         say(f"Not saved: {', '.join(record.uncaptured)}")
     for rewind in (rewind for rewind in history.rewinds if rewind.saved == record.id):
         say(f"From here: {words.rewind(rewind)}", *memory.facts(rewind.facts))
+    if steps:
+        say(f"Next, and undone by a rewind to {record.id}:", *steps)
+    if context is not None:
+        say("", f"The context at {record.id}, which a rewind to it keeps:")
     for message in transcript or ():
         calls = [f"{call.tool}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.calls]
         say("", f"{message.role}:", *(indent(text, "  ") for text in (message.text, *calls) if text))
@@ -143,6 +167,14 @@ def _checkpoint_json(record: CheckpointRecord) -> dict[str, Any]:
         "changed_count": record.changed_count,
         "uncaptured": record.uncaptured,
         "checks": checks and {"passed": checks.passed, "failed": checks.failed, "total": checks.total},
+    }
+
+
+def _step_json(end: CheckpointRecord) -> dict[str, Any]:
+    """`checkpoint` undoes it."""
+    told = _checkpoint_json(end)
+    return {"checkpoint": end.parent, "next": end.id} | {
+        key: told[key] for key in ("actions", "changed", "changed_count", "checks")
     }
 
 

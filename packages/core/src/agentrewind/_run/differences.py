@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -11,7 +11,7 @@ from agentrewind._environment.files import changes, text
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.tree import PathChange, Trees, ancestors, is_directory, is_uncaptured, is_within
-from agentrewind._errors import NotFound
+from agentrewind._errors import DamagedStore, NotFound
 from agentrewind._run import folds, hunks, images
 from agentrewind._run.history import History
 from agentrewind._run.readers import readers_files
@@ -154,6 +154,15 @@ def step_ends(history: History) -> list[CheckpointRecord]:
     return [
         each for each in history.checkpoints if each.parent is not None and (each.kind != "probe" or each.id in used)
     ]
+
+
+def changed_names(history: History, record: CheckpointRecord) -> list[str] | None:
+    """What differs from the checkpoint's parent, with bulk folded. None if damage keeps that from being known."""
+    if record.parent is None or is_dropped(record) or is_dropped(history.checkpoints[record.parent]):
+        return None
+    with history.store.using(), suppress(DamagedStore):
+        return compare(history, record.parent, record.id).names()
+    return None
 
 
 def steps_that_changed(history: History, paths: Paths) -> list[CheckpointRecord]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from agentrewind._run import differences
 from agentrewind._run.history import History
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord
@@ -37,8 +38,8 @@ def render(history: History, rewinds_left: int, before: int | None) -> str:
     return "\n".join([*header, *body, *advice, *_crossings(history), *_abandoned(history)])
 
 
-def happened(history: History, record: CheckpointRecord) -> str:
-    """What led up to a checkpoint, on one line."""
+def happened(history: History, record: CheckpointRecord, changed: Sequence[str] = ()) -> str:
+    """What led up to a checkpoint, on one line. `changed` is named instead of all that changed."""
     summary, actions = record.summary, record.summary.actions
     parts = [] if summary.rewind is None else ["came back here with a lesson"]
     parts += [
@@ -51,14 +52,22 @@ def happened(history: History, record: CheckpointRecord) -> str:
         parts.append(f"replied: {clip(summary.reply, 70)}")
     if summary.rewind is None:
         parts += [f"user: {clip(said.text, 70)}" for said in summary.said[-1:] if not said.call]
-    if record.changed:
-        parts.append(f"changed: {some([clip(name, 60) for name in record.changed], _LISTED, record.changed_count)}")
+    if changed or record.changed:
+        names, count = (changed, len(changed)) if changed else _changed(history, record)
+        parts.append(f"changed: {some([clip(name, 60) for name in names[:_LISTED]], _LISTED, count)}")
     if checks := summary.checks:
         failed = f", failed: {clip(checks.failed, 50)}" if checks.failed else ""
         parts.append(f"checks at {record.id}: {tally(checks)}{failed}")
     if any(effect.before == record.id and not effect.undone for effect in history.effects):
         parts.append("OUTSIDE EFFECT")
     return " | ".join(parts)
+
+
+def _changed(history: History, record: CheckpointRecord) -> tuple[Sequence[str], int]:
+    """The few names that a record keeps may all be a venv's, so a longer list is read from the files."""
+    if record.changed_count > _LISTED and (names := differences.changed_names(history, record)):
+        return names, len(names)
+    return record.changed, record.changed_count
 
 
 type _Pair = tuple[CheckpointRecord, CheckpointRecord]

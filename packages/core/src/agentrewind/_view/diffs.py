@@ -1,17 +1,18 @@
 """What each checkpoint changed in the files, within a budget."""
 
 import re
-from heapq import nsmallest
+from heapq import nlargest, nsmallest
 from typing import Any
 
-from agentrewind._environment.files import changes, git, text
+from agentrewind._environment.files import text
 from agentrewind._environment.files.tree import DIRECTORY, SYMLINK, Entry, PathChange, is_directory
 from agentrewind._errors import DamagedStore
-from agentrewind._run import hunks
+from agentrewind._run import folds, hunks
+from agentrewind._run.differences import Comparison
 from agentrewind._run.history import History
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord
-from agentrewind._text import printable, shown, size
+from agentrewind._text import printable, size
 from agentrewind._view.embedding import weight
 from agentrewind._view.saved_files import OnlyInImage, SavedFiles
 from agentrewind._view.secrets import Secrets
@@ -19,16 +20,15 @@ from agentrewind._view.secrets import Secrets
 BUDGET = 16_000_000
 _CHECKPOINT_BUDGET = 400_000
 _FILES_LISTED = 100
+_FOLDS_LISTED = 20
 _LINES_SHOWN = 400
 _CHARACTERS_SHOWN = 40_000
 
 
 class Diffs:
     def __init__(self, history: History, files: SavedFiles, secrets: Secrets) -> None:
-        self._files, self._secrets = files, secrets
+        self._history, self._files, self._secrets = history, files, secrets
         self._dropped = {record.id for record in history.checkpoints if is_dropped(record)}
-        container = history.run.settings.container
-        self._workdir = container["workdir"] if container else None
         # Half is shared out evenly, so that early steps cannot leave nothing for the late ones.
         self._share = BUDGET // 2 // max(len(history.checkpoints), 1)
         self._spare = BUDGET // 2
@@ -40,44 +40,39 @@ class Diffs:
         if record.parent is None:
             return {"note": "The conversation starts here, so there is nothing to compare the files with."}
         try:
-            found = self._changes(record.parent, record.id)
+            before, after = self._files.snapshot(record.parent), self._files.snapshot(record.id)
+            found = Comparison(self._history, self._files.trees, before, after)
+            plain, folded = found.unfolded, found.folded
         except DamagedStore as error:
             return {"damage": f"The files of this checkpoint or its parent are damaged: {error}."}
         room, listed = min(self._spare, _CHECKPOINT_BUDGET), list[dict[str, Any]]()
-        first = nsmallest(_FILES_LISTED, found, key=lambda each: self._order(each.path))
-        for change in first:
-            described = self._described(change, room // 2)
+        bulk = nlargest(_FOLDS_LISTED, folded, key=lambda directory: len(folded[directory]))
+        first = nsmallest(_FILES_LISTED - len(bulk), plain, key=lambda each: self._order(each.path))
+        for each in list[PathChange | bytes]([*first, *bulk]):
+            described = self._fold(each, folded[each]) if isinstance(each, bytes) else self._described(each, room // 2)
             if (cost := weight(described)) > room:
                 break
             listed.append(described)
             room, self._spare = room - cost, self._spare - cost
-        return {"listed": listed, "count": len(found)}
+        return {"listed": listed, "count": len(plain) + len(folded)}
 
-    def _changes(self, old: int, new: int) -> list[PathChange]:
-        """A git directory counts once."""
-        trees, roots = self._files.trees, (self._files.root(old), self._files.root(new))
-        found = {}
-        for change in changes.visible(trees, trees.diff(*roots)):
-            if not (directory := git.directory_of(change.path)):
-                found[change.path] = change
-            elif directory not in found:
-                found[directory] = PathChange(directory, *(trees.lookup(root, directory) for root in roots))
-        return list(found.values())
-
-    def _label(self, path: bytes) -> str:
-        """As the agent would write it."""
-        return shown(path) if self._workdir is None else f"/{shown(path)}".removeprefix(f"{self._workdir}/")
+    def _fold(self, directory: bytes, inside: list[PathChange]) -> dict[str, Any]:
+        return {
+            "path": self._secrets.mask(f"{self._history.label(directory)}/"),
+            "status": "folded",
+            "notes": [f"{folds.tally(inside)}. `agentrewind diff` shows them if you name this path."],
+        }
 
     def _order(self, path: bytes) -> tuple[bool, int, str]:
         """Shallow paths in the workspace tend to be the ones that someone meant."""
-        label = self._label(path)
+        label = self._history.label(path)
         return label.startswith("/"), label.count("/"), label
 
     def _described(self, change: PathChange, room: int) -> dict[str, Any]:
         path, old, new = change
         described: dict[str, Any] = {
-            "path": self._secrets.mask(self._label(path) + "/" * is_directory(new or old)),
-            "status": "added" if old is None else "deleted" if new is None else "modified",
+            "path": self._secrets.mask(self._history.label(path) + "/" * is_directory(new or old)),
+            "status": folds.status(change),
             "notes": _attributes(old, new),
         }
         try:
@@ -92,8 +87,6 @@ class Diffs:
     def _add_patch(self, described: dict[str, Any], change: PathChange, room: int) -> str | None:
         """Returns what is left out, if anything."""
         path, old, new = change
-        if git.directory_of(path):
-            return "Git's own data."
         if old and new and old.ref == new.ref:
             return None
         if self._secrets.hides_path(path):

@@ -1,15 +1,19 @@
-"""Arranges a run's checkpoints as a tree, for the terminal and the page alike.
+"""Arranges a run's steps as a tree, for the terminal and the page alike.
 
-An attempt is listed below the checkpoint that it started from, one lane to the right, and the line that was kept
-goes on after it. While rewinds only go backwards, that is also the order in which things happened.
+A row is a checkpoint and a step that followed it, so the number beside a step undoes it. A checkpoint has a row for
+each attempt that started from it, one lane to the right, and then one on its own line. While rewinds only go
+backwards, that is also the order in which things happened.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from agentrewind._run.differences import step_ends
 from agentrewind._run.history import History
+from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord, EffectRecord, RewindRecord
+from agentrewind._view import words
 
 _LANES_IN_TIME_ORDER = 3
 """From here on the largest branch keeps its lane, so each further lane needs twice the checkpoints."""
@@ -17,31 +21,59 @@ _LANES_IN_TIME_ORDER = 3
 
 @dataclass
 class Row:
-    record: CheckpointRecord
-    lane: int
-    forks: bool
-    """Whether it leaves its parent's lane."""
+    start: CheckpointRecord | None
+    """The checkpoint whose number it has. None for what came before a conversation's first."""
+    end: CheckpointRecord | None
+    """The checkpoint that the step led to, which has its summary. None if the row has no step."""
     rails: tuple[bool, ...]
     """For each lane up to its own, whether a line goes on below it."""
+    forks: bool = False
+    """Whether it leaves the lane to its left."""
+    is_aside: bool = False
+    """Saved before a probe, which is no attempt."""
+    is_head: bool = False
     rewinds: list[RewindRecord] = field(default_factory=list)
     """Those that left from here."""
     effects: list[EffectRecord] = field(default_factory=list)
 
     @property
+    def lane(self) -> int:
+        return len(self.rails) - 1
+
+    @property
     def abandoned(self) -> bool:
-        return self.lane > 0
+        return self.lane > 0 and not self.is_aside
+
+    @property
+    def kind(self) -> str | None:
+        if self.start is None:
+            return None
+        if any(rewind.paths for rewind in self.rewinds) and not is_dropped(self.start):
+            return "saved before a restore"
+        # Beside a step, why its checkpoint was saved would only repeat the row above.
+        is_repeated = self.end and self.start.kind == "present" and not is_dropped(self.start)
+        return None if is_repeated else words.kind(self.start)
+
+    @property
+    def latest(self) -> CheckpointRecord:
+        """The last checkpoint that the row tells of."""
+        record = self.end or self.start
+        assert record
+        return record
 
 
 def arrange(history: History) -> list[list[Row]]:
     """The rows of each conversation."""
     tree = _Tree(history)
     conversations = [list(tree.rows(root)) for root in tree.children[None]]
-    rows = {row.record.id: row for conversation in conversations for row in conversation}
-    for rewind in history.rewinds:
-        rows[rewind.saved].rewinds.append(rewind)
+    rows = [row for conversation in conversations for row in conversation]
+    leading_to = {row.end.id: row for row in rows if row.end}
+    last = {row.start.id: row for row in rows if row.start}
     for effect in history.effects if rows else ():
         # The checkpoint that follows an effect may not have been taken yet.
-        rows[effect.before if effect.before in rows else effect.after or 0].effects.append(effect)
+        (leading_to.get(effect.before) or last[effect.after or 0]).effects.append(effect)
+    if history.head in last:
+        last[history.head].is_head = True
     return conversations
 
 
@@ -52,25 +84,38 @@ class _Tree:
         self.children: defaultdict[int | None, list[int]] = defaultdict(list)
         for record in self._records:
             self.children[record.parent].append(record.id)
+        self._ends = {record.id for record in step_ends(history)}
+        self._rewinds: defaultdict[int, list[RewindRecord]] = defaultdict(list)
+        for rewind in history.rewinds:
+            self._rewinds[rewind.saved].append(rewind)
         self._sizes = [1] * len(self._records)
         for record in reversed(self._records):
             if record.parent is not None:
                 self._sizes[record.parent] += self._sizes[record.id]
 
     def rows(self, root: int) -> Iterator[Row]:
-        stack: list[tuple[int, tuple[bool, ...], bool]] = [(root, (), False)]
+        stack = [Row(None, self._records[root], (True,))]
         while stack:
-            number, outer, forks = stack.pop()
-            children, heir = self.children[number], self._heir(number, len(outer))
-            yield Row(self._records[number], len(outer), forks, (*outer, bool(children)))
-            if heir is not None:
-                stack.append((heir, outer, False))
-            branches = [child for child in reversed(children) if child != heir]
-            stack += [(child, (*outer, heir is not None or child != branches[0]), True) for child in branches]
+            yield (row := stack.pop())
+            if row.end:
+                stack += reversed(list(self._rows_of(row.end, row.rails[:-1])))
+
+    def _rows_of(self, record: CheckpointRecord, outer: tuple[bool, ...]) -> Iterator[Row]:
+        children, heir = self.children[record.id], self._heir(record.id, len(outer))
+        if rewinds := self._rewinds[record.id]:
+            # They left before anything followed this checkpoint.
+            yield Row(record, None, (*outer, bool(children)), rewinds=rewinds)
+        for child in (self._records[number] for number in children if number != heir):
+            if child.id in self._ends:
+                yield Row(record, child, (*outer, True, True), forks=True)
+            else:
+                yield Row(child, None, (*outer, True, False), True, is_aside=True, rewinds=self._rewinds[child.id])
+        if children or not rewinds:
+            yield Row(record, None if heir is None else self._records[heir], (*outer, heir is not None))
 
     def _heir(self, number: int, lane: int) -> int | None:
         """The child that stays in this lane."""
-        children = self.children[number]
+        children = [child for child in self.children[number] if child in self._ends]
         if lane == 0:
             return next((child for child in children if child in self._kept), None)
         return max(children, key=None if lane < _LANES_IN_TIME_ORDER else self._sizes.__getitem__, default=None)
@@ -83,7 +128,8 @@ def _tips(history: History) -> list[int]:
     targets = {rewind.saved: rewind.landing for rewind in history.rewinds}
     for record in history.checkpoints:
         roots.append(record.id if record.parent is None else roots[record.parent])
-        tips[roots[-1]] = record.id
+        if record.kind != "probe" or record.parent is None:
+            tips[roots[-1]] = record.id
         if (target := targets.get(record.id)) is not None and target < len(roots):
             tips[roots[target]] = target
     if history.head is not None:

@@ -42,34 +42,44 @@ def build(history: History, *, live: bool, store: Path | None, with_secrets: boo
         "head": history.head,
         "command": _rewind_command(run.name, store),
         "warnings": warnings,
-        "rows": [
-            _row(history, row, secrets) | {"files": diffs[row.record.id], "context": contexts[row.record.id]}
-            for row in rows
+        "checkpoints": [
+            _checkpoint(history, record, secrets) | {"files": diffs[record.id], "context": contexts[record.id]}
+            for record in history.checkpoints
         ],
+        "rows": [_row(row, secrets) for row in rows],
         "sinceHead": since_head,
         "messages": messages.table(secrets),
     }
 
 
-def _row(history: History, row: Row, secrets: Secrets) -> dict[str, Any]:
-    record = row.record
+def _row(row: Row, secrets: Secrets) -> dict[str, Any]:
+    fields = {
+        "kind": row.kind,
+        "forks": row.forks,
+        "abandoned": row.abandoned,
+        "head": row.is_head,
+        "moves": [_rewind(rewind, secrets) for rewind in row.rewinds],
+        "effects": [_effect(effect, row, secrets) for effect in row.effects],
+    }
+    place = {"start": row.start and row.start.id, "end": row.end and row.end.id, "lane": row.lane}
+    return place | {key: value for key, value in fields.items() if value}
+
+
+def _checkpoint(history: History, record: CheckpointRecord, secrets: Secrets) -> dict[str, Any]:
+    """With the step that led to it."""
     tag, title = _headline(record)
     fields = {
         "label": record.label and clip(secrets.mask(record.label), 500),
         "tag": tag and clip(secrets.mask(tag), 60),
         "title": clip(secrets.mask(title), 200),
-        "kind": words.kind(record),
         "failed": any(action.failed for action in record.summary.actions),
         "changed": record.changed_count,
         "uncaptured": [clip(secrets.mask(each), 200) for each in record.uncaptured],
         "checks": record.summary.checks and _checks(record.summary.checks, secrets),
-        "moves": [_rewind(rewind, secrets) for rewind in row.rewinds],
-        "effects": [_effect(effect, record, secrets) for effect in row.effects],
         "unreachable": record.context is None and bool(history.run.settings.harness),
         "dropped": is_dropped(record),
-        "forks": row.forks,
     }
-    place = {"id": record.id, "parent": record.parent, "lane": row.lane, "created": int(record.created)}
+    place = {"id": record.id, "parent": record.parent, "created": int(record.created)}
     return place | {key: value for key, value in fields.items() if value}
 
 
@@ -84,7 +94,7 @@ def _headline(record: CheckpointRecord) -> tuple[str | None, str]:
         return "user", summary.said[-1].text
     if summary.reply is not None:
         return "reply", summary.reply
-    return None, words.kind(record) or ", ".join(record.changed[:3])
+    return None, ", ".join(record.changed[:3])
 
 
 def _checks(recorded: CheckResults, secrets: Secrets) -> dict[str, Any]:
@@ -101,15 +111,16 @@ def _checks(recorded: CheckResults, secrets: Secrets) -> dict[str, Any]:
 def _rewind(rewind: RewindRecord, secrets: Secrets) -> dict[str, Any]:
     return {
         "target": rewind.target,
-        "words": words.rewind(rewind),
+        "jumps": not rewind.paths,
+        "words": secrets.mask(words.rewind(rewind)),
         "lesson": printable(secrets.mask(rewind.lesson or "")),
         "facts": [printable(secrets.mask(fact)) for fact in memory.facts(rewind.facts)],
     }
 
 
-def _effect(effect: EffectRecord, shown_at: CheckpointRecord, secrets: Secrets) -> dict[str, Any]:
+def _effect(effect: EffectRecord, row: Row, secrets: Secrets) -> dict[str, Any]:
     return {
-        "words": words.effect(effect) + (", since this checkpoint" if effect.before != shown_at.id else ""),
+        "words": words.effect(effect) + ("" if row.end else ", since this checkpoint"),
         "summary": printable(secrets.mask(effect.summary)),
         "failure": printable(secrets.mask(effect.failure or "")),
         "undone": effect.undone,

@@ -1,7 +1,7 @@
 """Reads a run's files from the store alone, so that neither its workspace nor its container is needed."""
 
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from agentrewind._environment.files import text
 from agentrewind._environment.files.snapshot import Snapshot
@@ -10,7 +10,7 @@ from agentrewind._errors import DamagedStore
 from agentrewind._run.history import History
 from agentrewind._store import tables
 from agentrewind._store.dropped import is_dropped
-from agentrewind._store.objects import NODE, Ref
+from agentrewind._store.objects import NODE
 from agentrewind._view.secrets import Secrets
 
 
@@ -22,11 +22,11 @@ class SavedFiles:
     def __init__(self, history: History) -> None:
         self._history, self._objects = history, history.store.objects
         self._copies = tables.load_image_copies(history.store.db, history.run.id)
-        self._load = cache(self._workspace)
+        self._load = cache(partial(Snapshot.load, self._objects))
         self._whole = True
         self.trees = Trees(self._objects)
 
-    def root(self, number: int) -> Entry | None:
+    def snapshot(self, number: int) -> Snapshot:
         return self._load(self._history.checkpoints[number].files)
 
     def lines(self, path: bytes, entry: Entry | None) -> list[str] | None:
@@ -44,7 +44,7 @@ class SavedFiles:
             # Its messages may quote a secret that only its files could have told of.
             self._whole &= not is_dropped(record)
             try:
-                before, earlier = earlier, self.root(record.id)
+                before, earlier = earlier, self.snapshot(record.id).workspace
                 for path, _, entry in self.trees.diff(before, earlier, self._is_unreadable):
                     if entry and entry.kind == FILE and secrets.hides_path(path):
                         self._teach_file(secrets, path, entry)
@@ -64,6 +64,3 @@ class SavedFiles:
         damaged = any(each and is_directory(each) and not self._objects.is_whole(each.ref) for each in change[1:])
         self._whole &= not damaged
         return damaged
-
-    def _workspace(self, files: Ref) -> Entry | None:
-        return Snapshot.load(self._objects, files).workspace

@@ -1,19 +1,23 @@
 """Draws the tree in characters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from textwrap import wrap
 
 from rich.cells import chop_cells
 
 from agentrewind._run.history import History
+from agentrewind._store.records import CheckpointRecord
 from agentrewind._text import clip, printable
 from agentrewind._turn import listing
 from agentrewind._view import layout, words
 from agentrewind._view.layout import Row
 
 _NARROWEST_TEXT = 20
-_TO_ASCII = str.maketrans("│├╰─", "||`-")
+_TO_ASCII = str.maketrans("│├┬─", "||.-")
+
+type _Entry = tuple[str, str, str, str]
+"""A line's graph, number, time and text."""
 
 
 def draw(history: History, columns: int | None, *, ascii_only: bool = False) -> Iterator[str]:
@@ -23,41 +27,62 @@ def draw(history: History, columns: int | None, *, ascii_only: bool = False) -> 
         yield "It has no checkpoints yet."
         return
     width = 2 * max(row.lane for rows in conversations for row in rows) + 1
-    digits = len(str(len(history.checkpoints) - 1))
     for count, rows in enumerate(conversations, 1):
         if len(conversations) > 1:
             yield from ("", f"Conversation {count}")
         for row in rows:
-            rails = _rails(row.rails).ljust(width)
-            entries = [
-                (_node(row, history.head), str(row.record.id), _time(row.record.created), _summary(history, row))
-            ]
-            entries += [(rails, "!", "", f"{words.effect(each)}: {each.summary}") for each in row.effects]
-            for rewind in row.rewinds:
-                lesson = f": {clip(rewind.lesson, 300)}" if rewind.lesson else ""
-                entries.append((rails, "", _time(rewind.created), f"<- {words.rewind(rewind)}{lesson}"))
-            for graph, number, time, text in entries:
-                margin = f"{graph:{width}}  {number:>{digits}}  {time:8}  "
-                for line in _wrapped(text, columns and max(columns - len(margin), _NARROWEST_TEXT)):
-                    yield f"{margin.translate(_TO_ASCII) if ascii_only else margin}{line}".rstrip()
-                    margin = rails.ljust(len(margin))
+            node, rails = _node(row).ljust(width), _rails(row.rails).ljust(width)
+            if ascii_only:
+                node, rails = node.translate(_TO_ASCII), rails.translate(_TO_ASCII)
+            for entry in [_step(history, row, node), *_notes(row, rails)]:
+                yield from _lines(history, entry, rails, columns)
+
+
+def draw_steps(history: History, ends: Sequence[CheckpointRecord], columns: int | None) -> Iterator[str]:
+    """Only the steps that led to these checkpoints, each with what it has as `changed`, and with no tree."""
+    changed = {end.id: end.changed for end in ends}
+    for row in (row for rows in layout.arrange(history) for row in rows):
+        if row.end and row.end.id in changed:
+            yield from _lines(history, _step(history, row, _mark(row), changed[row.end.id]), "", columns)
+
+
+def _step(history: History, row: Row, graph: str, changed: Sequence[str] = ()) -> _Entry:
+    label = f"[{clip(row.start.label, 100)}]" if row.start and row.start.label else None
+    empty = "nothing changed" if row.start else "start"
+    step = (listing.happened(history, row.end, changed) or empty) if row.end else None
+    text = " | ".join(filter(None, [label, row.kind, step])) or "no further step"
+    return graph, str(row.start.id) if row.start else "", _time(row.latest.created), text
+
+
+def _notes(row: Row, rails: str) -> Iterator[_Entry]:
+    for effect in row.effects:
+        yield rails, "!", "", f"{words.effect(effect)}: {effect.summary}"
+    for rewind in row.rewinds:
+        lesson = f": {clip(rewind.lesson, 300)}" if rewind.lesson else ""
+        yield rails, "", _time(rewind.created), f"{'' if rewind.paths else '<- '}{words.rewind(rewind)}{lesson}"
+
+
+def _lines(history: History, entry: _Entry, rails: str, columns: int | None) -> Iterator[str]:
+    graph, number, time, text = entry
+    margin = f"{graph}  {number:>{len(str(len(history.checkpoints) - 1))}}  {time:8}  "
+    for line in _wrapped(text, columns and max(columns - len(margin), _NARROWEST_TEXT)):
+        yield f"{margin}{line}".rstrip()
+        margin = rails.ljust(len(margin))
 
 
 def _rails(rails: tuple[bool, ...]) -> str:
     return " ".join("│" if rail else " " for rail in rails)
 
 
-def _node(row: Row, head: int | None) -> str:
+def _node(row: Row) -> str:
     lanes = ["│ " if rail else "  " for rail in row.rails[:-1]]
     if row.forks:
-        lanes[-1] = "├─" if row.rails[-2] else "╰─"
-    return "".join(lanes) + ("*" if row.record.id == head else "x" if row.abandoned else "o")
+        lanes[-1] = "├─"
+    return "".join(lanes) + _mark(row)
 
 
-def _summary(history: History, row: Row) -> str:
-    record = row.record
-    label = f"[{clip(record.label, 100)}]" if record.label else None
-    return " | ".join(filter(None, [label, listing.happened(history, record), words.kind(record)]))
+def _mark(row: Row) -> str:
+    return "┬" if row.start is None else "*" if row.is_head else "x" if row.abandoned else "o"
 
 
 def _time(timestamp: float) -> str:

@@ -1,7 +1,23 @@
 // The scripts are joined into one module. This one has the run, and the only ways in which the others make elements.
 
 const run = JSON.parse(document.getElementById("run").textContent);
-const rowById = new Map(run.rows.map((row) => [row.id, row]));
+
+// A row is the checkpoint `start`, whose number it has, and the step from there to `end`. Either may be null.
+// A checkpoint's last row has its number as its address, and any before that have 3.1, 3.2 and so on.
+const rowsByNumber = Map.groupBy(run.rows, (row) => row.start);
+const rowLeadingTo = new Map(run.rows.map((row) => [row.end, row]));
+for (const [number, rows] of rowsByNumber) {
+  for (const [index, row] of rows.entries()) {
+    row.address = number === null ? `${row.end}.0` : row === rows.at(-1) ? `${number}` : `${number}.${index + 1}`;
+  }
+}
+const rowByAddress = new Map(run.rows.map((row) => [row.address, row]));
+
+// The row of the step that a rewind undid, or else the first that its target has.
+function rowUndoneBy(move, from) {
+  const rows = rowsByNumber.get(move.target);
+  return rows.findLast((row) => run.rows.indexOf(row) < run.rows.indexOf(from)) ?? rows[0];
+}
 
 // Strings become text nodes, so nothing from a run is ever parsed as markup. Falsy children are left out.
 function element(name, attributes, ...children) {
@@ -25,8 +41,8 @@ function button(className, label, onClick) {
   return node;
 }
 
-function link(id, label = String(id)) {
-  return element("a", { href: `#${id}` }, label);
+function link(address, label = String(address)) {
+  return element("a", { href: `#${address}` }, label);
 }
 
 // For the page's own sentences, which put commands in backticks.

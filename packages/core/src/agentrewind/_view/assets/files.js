@@ -1,4 +1,4 @@
-// A checkpoint's file diff.
+// What a step changed in the files.
 
 const UNFOLDED_LINES = 600;
 const LINE_CLASSES = { "+": "added", "-": "removed", " ": "same" };

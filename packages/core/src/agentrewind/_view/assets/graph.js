@@ -1,4 +1,4 @@
-// The lines behind the timeline: each checkpoint's way from its parent, and an arrow for each rewind.
+// The lines behind the timeline: the way from row to row, and an arrow for each rewind.
 
 const LANE_WIDTH = 22;
 const GRAPH_MARGIN = 24;
@@ -10,12 +10,12 @@ function laneX(lane) {
   return GRAPH_MARGIN + lane * LANE_WIDTH;
 }
 
-// `dotY` has the height of each checkpoint's dot, and `jumps` the height at which each rewind sets out.
+// `dotY` has the height of each row's dot, and `jumps` the height at which each rewind sets out.
 function drawGraph(dotY, jumps, height) {
   const firstTrackX = laneX(run.rows.reduce((widest, row) => Math.max(widest, row.lane), 0)) + LANE_WIDTH;
   const trackEnds = [];
   const arrows = jumps
-    .map((jump) => ({ ...jump, from: dotY.get(jump.row.id), to: dotY.get(jump.target) }))
+    .map((jump) => ({ ...jump, from: dotY.get(jump.row), to: dotY.get(jump.target) }))
     .sort((one, other) => Math.max(one.y, one.to) - Math.max(other.y, other.to))
     .map((jump) => drawArrow(jump, firstTrackX + TRACK_WIDTH * claimTrack(trackEnds, jump)));
   const width = firstTrackX + TRACK_WIDTH * Math.max(trackEnds.length - 1, -1) + 6;
@@ -25,12 +25,15 @@ function drawGraph(dotY, jumps, height) {
 
 function drawEdges(dotY) {
   const paths = { abandoned: "", kept: "" };
+  const lastY = [];
   for (const row of run.rows) {
-    if (row.parent === null) continue;
-    const [x, y] = [laneX(row.lane), dotY.get(row.id)];
-    const fromX = laneX(rowById.get(row.parent).lane);
-    const way = row.forks ? `V${y - 30}C${fromX} ${y - 12} ${x} ${y - 22} ${x} ${y}` : `V${y}`;
-    paths[row.lane ? "abandoned" : "kept"] += `M${fromX} ${dotY.get(row.parent)}${way}`;
+    const [x, y] = [laneX(row.lane), dotY.get(row)];
+    const fromLane = row.forks ? row.lane - 1 : row.lane;
+    const fromX = laneX(fromLane);
+    // A fork leaves a line that goes on past it, so it needs only the bend.
+    const way = row.forks ? `${y - 30}C${fromX} ${y - 12} ${x} ${y - 22} ${x} ${y}` : `${lastY[fromLane]}V${y}`;
+    if (row.start !== null) paths[row.lane ? "abandoned" : "kept"] += `M${fromX} ${way}`;
+    lastY[row.lane] = y;
   }
   return Object.entries(paths).map(([name, d]) => shape("path", { class: name, d }));
 }
@@ -44,14 +47,14 @@ function claimTrack(trackEnds, { y, to }) {
 }
 
 function drawArrow({ row, target, from, y, to }, trackX) {
-  const [startX, tipX] = [laneX(row.lane), laneX(rowById.get(target).lane) + 9];
+  const [startX, tipX] = [laneX(row.lane), laneX(target.lane) + 9];
   const bend = to < y ? -BEND : BEND;
   const line =
     `M${startX} ${from + 6}V${y - BEND}q0 ${BEND} ${BEND} ${BEND}H${trackX - BEND}q${BEND} 0 ${BEND} ${bend}` +
     `V${to - bend}q0 ${bend} ${-BEND} ${bend}H${tipX + 4}`;
   return shape(
     "g",
-    { class: "arrow", "data-from": row.id, "data-to": target },
+    { class: "arrow", "data-from": row.address, "data-to": target.address },
     shape("path", { d: line }),
     shape("path", { class: "tip", d: `M${tipX} ${to}l7 -4.5v9z` }),
   );

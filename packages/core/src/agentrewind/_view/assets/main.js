@@ -6,6 +6,7 @@ const timeline = document.getElementById("timeline");
 const details = document.getElementById("details");
 const themeButton = document.getElementById("theme");
 const systemDark = matchMedia("(prefers-color-scheme: dark)");
+const headRow = run.rows.find((row) => row.head);
 let selected = null;
 let addressTimer;
 
@@ -18,19 +19,19 @@ function select(row, block = "nearest") {
     details.scrollTop = 0;
     announce("");
   }
-  const item = itemById.get(row.id);
+  const item = itemByRow.get(row);
   item.focus({ preventScroll: true });
   item.scrollIntoView({ block });
   // Browsers are slow to change the address, and refuse to do so at the rate of a key held down.
   clearTimeout(addressTimer);
-  addressTimer = setTimeout(() => history.replaceState(null, "", `#${row.id}`), ADDRESS_DELAY);
+  addressTimer = setTimeout(() => history.replaceState(null, "", `#${row.address}`), ADDRESS_DELAY);
 }
 
 function followAddress(address) {
   const asked = new URL(address).hash.slice(1);
-  const row = /^\d+$/.test(asked) && rowById.get(Number(asked));
-  if (row === selected) return;
-  select(row || selected || rowById.get(run.head) || run.rows.at(-1), "center");
+  const row = rowByAddress.get(asked);
+  if (row && row === selected) return;
+  select(row || selected || headRow || run.rows.at(-1), "center");
   if (asked && !row) announce("This run has no such checkpoint.");
 }
 
@@ -38,10 +39,13 @@ function rowAt(offset) {
   return run.rows[Math.max(0, Math.min(run.rows.indexOf(selected) + offset, run.rows.length - 1))];
 }
 
-function startOfAttempt() {
-  let row = selected;
-  while (row.lane && row.lane === selected.lane) row = rowById.get(row.parent);
-  return row;
+// The checkpoint that the attempt started from goes on in the next row of the lane to its left.
+function outOfAttempt() {
+  return run.rows.slice(run.rows.indexOf(selected)).find((row) => row.lane === selected.lane - 1);
+}
+
+function intoAttempt() {
+  return rowsByNumber.get(selected.start).find((row) => row.lane > selected.lane);
 }
 
 function toggleEarlier() {
@@ -67,8 +71,8 @@ function toggleTheme() {
 const TIMELINE_KEYS = {
   ArrowDown: () => select(rowAt(1)),
   ArrowUp: () => select(rowAt(-1)),
-  ArrowLeft: () => select(startOfAttempt()),
-  ArrowRight: () => select(run.rows.find((row) => row.forks && row.parent === selected.id)),
+  ArrowLeft: () => select(outOfAttempt()),
+  ArrowRight: () => select(intoAttempt()),
   PageDown: () => select(rowAt(PAGE_ROWS)),
   PageUp: () => select(rowAt(-PAGE_ROWS)),
   Home: () => select(run.rows[0]),
@@ -81,7 +85,7 @@ const PAGE_KEYS = {
   k: TIMELINE_KEYS.ArrowUp,
   "]": () => select(run.rows.slice(run.rows.indexOf(selected) + 1).find((row) => row.moves)),
   "[": () => select(run.rows.slice(0, run.rows.indexOf(selected)).findLast((row) => row.moves)),
-  h: () => select(rowById.get(run.head)),
+  h: () => select(headRow),
   Escape: () => select(selected),
   e: toggleEarlier,
   c: copyCommand,
@@ -102,7 +106,9 @@ function onKey(event) {
 function drawTotals() {
   const all = (key) => run.rows.flatMap((row) => row[key] ?? []);
   const lessons = all("moves").filter((move) => move.lesson);
-  const totals = { checkpoint: run.rows, rewind: all("moves"), lesson: lessons, "outside effect": all("effects") };
+  const [checkpoint, rewind] = [run.checkpoints, all("moves").filter((move) => move.jumps)];
+  const restore = all("moves").filter((move) => !move.jumps);
+  const totals = { checkpoint, rewind, restore, lesson: lessons, "outside effect": all("effects") };
   return Object.entries(totals).map(([noun, { length }]) => length && element("li", "", counted(length, noun)));
 }
 
@@ -113,7 +119,9 @@ themeButton.addEventListener("click", toggleTheme);
 document.addEventListener("keydown", onKey);
 if (run.rows.length) {
   timeline.append(drawTimeline());
-  timeline.addEventListener("click", ({ target }) => select(rowById.get(Number(target.closest(".item")?.dataset.id))));
+  timeline.addEventListener("click", ({ target }) => {
+    select(rowByAddress.get(target.closest(".item")?.dataset.address));
+  });
   addEventListener("hashchange", (event) => followAddress(event.newURL));
   followAddress(location.href);
 } else {

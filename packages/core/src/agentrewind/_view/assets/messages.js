@@ -6,11 +6,10 @@ function newMessages(context) {
   return context.pieces.filter(Number.isInteger);
 }
 
-function earlierMessages(context) {
+function baseMessages(context) {
   const chain = [];
-  for (let base = context.base; base !== null; base = chain.at(-1).base) chain.push(rowById.get(base).context);
-  const whole = chain.reduceRight((earlier, each) => spelledOut(each.pieces, earlier), []);
-  return spelledOut(context.pieces.filter(Array.isArray), whole);
+  for (let base = context.base; base !== null; base = chain.at(-1).base) chain.push(run.checkpoints[base].context);
+  return chain.reduceRight((earlier, each) => spelledOut(each.pieces, earlier), []);
 }
 
 function spelledOut(pieces, earlier) {
@@ -30,11 +29,14 @@ function drawNewMessages(context) {
   return numbers.length ? drawMessages(numbers, false) : sentence("quiet", "Nothing was added to the context.");
 }
 
-function drawEarlierMessages(context) {
-  const count = (context.pieces ?? []).filter(Array.isArray).reduce((sum, [, length]) => sum + length, 0);
+// Those before the new ones, or with `isWhole` all of them.
+function drawEarlierMessages(context, isWhole) {
+  const pieces = (context.pieces ?? []).filter((piece) => isWhole || Array.isArray(piece));
+  const count = pieces.reduce((sum, piece) => sum + (piece[1] ?? 1), 0);
   if (!count) return null;
   const folded = element("details", { id: "earlier" }, element("summary", "", counted(count, "earlier message")));
-  folded.addEventListener("toggle", () => folded.append(drawMessages(earlierMessages(context), true)), { once: true });
+  const unfold = () => folded.append(drawMessages(spelledOut(pieces, baseMessages(context)), true));
+  folded.addEventListener("toggle", unfold, { once: true });
   return folded;
 }
 

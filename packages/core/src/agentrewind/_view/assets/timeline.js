@@ -1,4 +1,4 @@
-// The list of checkpoints. Every height is known beforehand, so the browser lays out only the blocks in sight.
+// The list of steps. Every height is known beforehand, so the browser lays out only the blocks in sight.
 
 const STEP_HEIGHT = 38;
 const HEADING_HEIGHT = 40;
@@ -8,11 +8,11 @@ const LESSON_LINES = 4;
 const LESSON_LINE_LENGTH = 55;
 const ROWS_PER_BLOCK = 40;
 
-const itemById = new Map();
+const itemByRow = new Map();
 
 function drawTimeline() {
-  const tree = element("div", { role: "tree", "aria-label": "Checkpoints" });
-  const several = run.rows.filter((row) => row.parent === null).length > 1;
+  const tree = element("div", { role: "tree", "aria-label": "Steps" });
+  const several = rowsByNumber.get(null).length > 1;
   const [dotY, jumps] = [new Map(), []];
   let [y, conversations] = [0, 0];
   for (let first = 0; first < run.rows.length; first += ROWS_PER_BLOCK) {
@@ -24,16 +24,16 @@ function drawTimeline() {
         item.append(node);
         y += height;
       };
-      if (several && row.parent === null) {
+      if (several && row.start === null) {
         add(element("div", "heading", `Conversation ${++conversations}`), HEADING_HEIGHT);
       }
-      dotY.set(row.id, y + STEP_HEIGHT / 2);
+      dotY.set(row, y + STEP_HEIGHT / 2);
       add(drawStep(row), STEP_HEIGHT);
       for (const effect of row.effects ?? []) {
         add(...drawNote(effect.undone ? "effect undone" : "effect", effect.words, effect.summary, 1));
       }
       for (const move of row.moves ?? []) {
-        jumps.push({ row, target: move.target, y: y + NOTE_LINE });
+        if (move.jumps) jumps.push({ row, target: rowUndoneBy(move, row), y: y + NOTE_LINE });
         const lines = Math.min(Math.ceil(move.lesson.length / LESSON_LINE_LENGTH), LESSON_LINES);
         add(...drawNote("rewind", move.words, move.lesson, lines));
       }
@@ -44,43 +44,47 @@ function drawTimeline() {
   }
   const graph = drawGraph(dotY, jumps, y);
   tree.style.setProperty("--graph-width", `${graph.width}px`);
-  tree.style.setProperty("--digits", String(run.rows.length - 1).length);
+  tree.style.setProperty("--digits", String(run.checkpoints.length - 1).length);
   return element("div", "canvas", graph.node, tree);
 }
 
 function drawItem(row) {
   const item = element("div", {
-    class: row.lane ? "item abandoned" : "item",
+    class: row.abandoned ? "item abandoned" : "item",
     role: "treeitem",
     tabindex: -1,
     "aria-level": row.lane + 1,
     "aria-selected": false,
-    "data-id": row.id,
+    "data-address": row.address,
   });
-  if (row.id === run.head) item.setAttribute("aria-current", "step");
-  itemById.set(row.id, item);
+  if (row.head) item.setAttribute("aria-current", "step");
+  itemByRow.set(row, item);
   return item;
 }
 
 function drawStep(row) {
-  const dot = element("span", "dot");
+  const dot = element("span", row.start === null ? "dot opening" : "dot");
   dot.style.left = `${laneX(row.lane)}px`;
-  const damaged = row.context.damage || row.files.damage || row.files.listed?.some((file) => file.damage);
-  const title = row.title || (row.label || row.tag ? "" : row.parent === null ? "start" : "no file changed");
+  const [label, step] = [run.checkpoints[row.start]?.label, run.checkpoints[row.end]];
+  const damaged = step && (step.context.damage || step.files.damage || step.files.listed?.some((file) => file.damage));
+  const untitled = step?.tag ? "" : row.start === null ? "start" : "nothing changed";
+  const title = step ? (step.title ?? untitled) : (row.kind ?? "no further step");
+  const isCall = step?.tag && !["user", "reply"].includes(step.tag);
   return element(
     "div",
     "step",
     dot,
-    element("span", "number", String(row.id)),
-    row.lane && element("span", "unseen", "abandoned"),
-    row.label && element("span", "label", row.label),
-    row.tag && element("span", "tag", row.tag),
-    element("span", row.tag && !["user", "reply"].includes(row.tag) ? "title code" : "title", title),
+    element("span", "number", String(row.start ?? "")),
+    row.abandoned && element("span", "unseen", "abandoned"),
+    label && element("span", "label", label),
+    step?.tag && element("span", "tag", step.tag),
+    element("span", isCall ? "title code" : step ? "title" : "title quiet", title),
+    step && row.kind && element("span", "badge", row.kind),
     damaged && element("span", "badge bad", "damaged"),
-    row.failed && element("span", "badge bad", "failed"),
-    row.changed && element("span", "badge", counted(row.changed, "file")),
-    row.checks && drawTally(row.checks),
-    row.id === run.head && element("span", "badge head", "head"),
+    step?.failed && element("span", "badge bad", "failed"),
+    step?.changed && element("span", "badge", counted(step.changed, "file")),
+    step?.checks && drawTally(step.checks),
+    row.head && element("span", "badge head", "head"),
   );
 }
 
@@ -98,10 +102,10 @@ function drawNote(className, words, text, lines) {
 }
 
 function markSelected(row, selected) {
-  const item = itemById.get(row.id);
+  const item = itemByRow.get(row);
   item.setAttribute("aria-selected", selected);
   item.tabIndex = selected ? 0 : -1;
-  for (const arrow of document.querySelectorAll(`.arrow[data-from="${row.id}"], .arrow[data-to="${row.id}"]`)) {
+  for (const arrow of document.querySelectorAll(`[data-from="${row.address}"], [data-to="${row.address}"]`)) {
     arrow.classList.toggle("related", selected);
   }
 }
