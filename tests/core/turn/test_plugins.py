@@ -47,6 +47,20 @@ def test_a_plugin_adds_a_stall_signal_and_a_broken_one_stops_nothing(workspace, 
     assert "failed in agentrewind_stall" in caplog.text
 
 
+def test_a_plugins_stall_with_no_checkpoint_gets_a_notice_and_no_rewind(workspace, plug_in):
+    class Signal:
+        @plugins.hookimpl
+        def agentrewind_stall(self):
+            return plugins.Stall("the build is red")
+
+    plug_in(Signal())
+    with opened(workspace, harness := Minimal(), on_stall="rewind") as turn:
+        for text in "AB":
+            harness.say(text)
+            assert turn.before_model() == "ready"
+    assert [(event["evidence"], event["checkpoint"]) for event in harness.events] == [("the build is red", None)]
+
+
 def test_a_check_of_ordered_criteria_is_judged_by_its_criterion(workspace, plug_in):
     results = [("b", 0.25), ("b", 0.25), ("d", 0.75), *[("c", 0.5)] * 5]
 
@@ -123,7 +137,7 @@ def test_a_stall_of_the_wrong_type_stops_no_later_checkpoint(workspace, plug_in)
     class Signal:
         @plugins.hookimpl
         def agentrewind_stall(self):
-            return plugins.Stall("the build is red", None)
+            return plugins.Stall("the build is red", "the first")
 
     plug_in(Signal())
     with opened(workspace, harness := Minimal()) as turn:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import pluggy
 
@@ -14,6 +14,9 @@ _hookspec = pluggy.HookspecMarker("agentrewind")
 
 type Execute = Callable[[str, float], tuple[int | None, str]]
 """Runs a command in the sandbox for at most so many seconds. Gives its exit code, None if it ran out, and output."""
+
+type Waiting = Literal["pause", "poll"]
+"""A pause lets time pass, as `sleep` does. A poll only looks at something that changes by itself, as `ps` does."""
 
 
 class Part(Protocol):
@@ -59,6 +62,8 @@ class Action:
     failed: bool
     call_digest: str
     result_digest: str
+    """Taken with the volatile parts masked, such as durations."""
+    waiting: Waiting | None = None
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,15 @@ class Step:
     after_rewind: bool
     progress: float = 0.0
     """As in the `CheckResult` that failed."""
+    changed: Sequence[str] = ()
+    """The first few of the paths that changed."""
 
 
 @dataclass(frozen=True)
 class Stall:
     evidence: str
-    checkpoint: int
-    """The one to suggest."""
+    checkpoint: int | None = None
+    """The one to suggest, if the evidence points to one."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ _MOST_CPU_SECONDS = 0.5
 """For each stage of the reading. Some nonsense takes the parser quadratic time."""
 _CHUNK = 256
 
-_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 # Programs that run the rest of their arguments, each with those of its options that take a value.
 _WRAPPERS = {
     "sudo": "-u -g -C -D -p --user --group --chdir",
@@ -183,7 +183,7 @@ def _scripts_run_by(words: list[str], input: str) -> list[str]:
     program, *arguments = words
     if program == "eval":
         return [" ".join(arguments)]
-    if program not in _SHELLS:
+    if program not in SHELLS:
         return []
     letters, operands, rest = "", list[str](), iter(arguments)
     for argument in rest:

@@ -2,13 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 _ONE_COMMAND = ("command", "cmd")
 _COMMAND_KEYS = (*_ONE_COMMAND, "commands", "script")
 _WRITING = r"(?i:POST|PUT|PATCH|DELETE)"
-# Each is matched against a command's words, with a space after every word and none inside one.
+# Each is matched against a command's words, `as_line`.
 _EFFECTS = {
     "git push": r"git( (-[Cc]|--git-dir|--work-tree) \S+| -\S+)*+ push (?!(.* )?-n )",
     "publish": r"(twine upload|gem push|docker push|gh release create|mvn .*\bdeploy(:\S+)?|"
@@ -26,8 +26,17 @@ def recognise(tool: str, arguments: Mapping[str, Any]) -> str | None:
     """The name of the call's effect, if it has one."""
     if "url" in arguments and re.fullmatch(_WRITING, str(arguments.get("method", tool.rpartition("_")[2]))):
         return "http"
-    quoted = {key: _as_script(arguments[key]) for key in _ONE_COMMAND if key in arguments}
-    return next(filter(None, map(_effect_of, scripts({**arguments, **quoted}))), None)
+    return next(filter(None, map(_effect_of, bash_scripts(arguments))), None)
+
+
+def bash_scripts(arguments: Mapping[str, Any]) -> Iterator[str]:
+    """The `scripts`, quoted for parsing."""
+    return scripts({**arguments, **{key: _as_script(arguments[key]) for key in _ONE_COMMAND if key in arguments}})
+
+
+def as_line(words: Sequence[str]) -> str:
+    """For patterns: a space after every word, and none inside one."""
+    return "".join(re.sub(r"\s", "_", word[:200]) + " " for word in words)
 
 
 def scripts(arguments: Mapping[str, Any]) -> Iterator[str]:
@@ -52,7 +61,7 @@ def _effect_of(script: str) -> str | None:
 
     for words in commands(script):
         if "--dry-run" not in words and "--help" not in words:
-            line = "".join(re.sub(r"\s", "_", word[:200]) + " " for word in words)
+            line = as_line(words)
             for name, pattern in _EFFECTS.items():
                 if re.match(pattern, line):
                     return name

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from agentrewind._errors import HalfRestored, RewindError
-from agentrewind._hooks import Stall, Step
+from agentrewind._hooks import Step
 from agentrewind._plugins import call_each, emit
 from agentrewind._run.live import LiveRun
 from agentrewind._run.rewind import Request
@@ -14,9 +14,11 @@ from agentrewind._turn import requests, stalls
 from agentrewind._turn.context import Context, ToolCall
 from agentrewind._turn.harness import Harness
 from agentrewind._turn.rewinds import Rewinds, note
-from agentrewind._turn.tools import REWIND
+from agentrewind._turn.stalls import Finding
+from agentrewind._turn.tools import FIND_BREAK, REWIND
 
 _NOTICES_REMEMBERED = 20
+_ANOTHER_APPROACH = "Consider another approach."
 
 
 class Notices:
@@ -38,32 +40,60 @@ class Notices:
         if run.config.on_stall == "off" or not (stall := self._find()):
             return False
         lesson = f"This attempt was stopped because {stall.evidence}. Find the cause, and take another approach."
-        try:
-            requests.validate(run, ToolCall("", REWIND, {"checkpoint": stall.checkpoint, "lesson": lesson}))
-            advice = f"If the approach is wrong, consider `{REWIND}` to checkpoint {stall.checkpoint} with a lesson."
-            if run.config.on_stall == "rewind":
-                self._rewinds.move_environment(Request("stall", stall.checkpoint, lesson), context)
+        if run.config.on_stall == "rewind" and stall.target is not None and self._allows(stall.target, lesson):
+            try:
+                self._rewinds.move_environment(Request("stall", stall.target, lesson), context)
                 return True
-        except HalfRestored:
-            raise
-        except RewindError:
-            advice = "Consider another approach."
-        self._harness.append(note(f"[AgentRewind] You may be stuck: {stall.evidence}. {advice}"))
-        self._harness.announce({"type": "agentrewind.stall", "run": run.name, **vars(stall)})
+            except HalfRestored:
+                raise
+            except RewindError:
+                advice = _ANOTHER_APPROACH
+        else:
+            advice = self._advice(stall, lesson)
+        self._harness.append(note(f"[AgentRewind] You may be stuck: {stall.evidence}. {self._search(stall)}{advice}"))
+        self._harness.announce(
+            {"type": "agentrewind.stall", "run": run.name, "evidence": stall.evidence, "checkpoint": stall.checkpoint}
+        )
         return True
 
-    def _find(self) -> Stall | None:
+    def _allows(self, checkpoint: int, lesson: str) -> bool:
+        try:
+            requests.validate(self._run, ToolCall("", REWIND, {"checkpoint": checkpoint, "lesson": lesson}))
+        except RewindError:
+            return False
+        return True
+
+    def _advice(self, stall: Finding, lesson: str) -> str:
+        if REWIND not in self._tools or not requests.rewinds_left(self._run):
+            return _ANOTHER_APPROACH
+        if stall.checkpoint is None:
+            return f"{_ANOTHER_APPROACH} If an earlier step caused this, `{REWIND}` to before it with a lesson."
+        if not self._allows(stall.checkpoint, lesson):
+            return _ANOTHER_APPROACH
+        return f"If the approach is wrong, consider `{REWIND}` to checkpoint {stall.checkpoint} with a lesson."
+
+    def _search(self, stall: Finding) -> str:
+        """How to find the step behind a regression."""
+        if FIND_BREAK not in self._tools or not stall.is_regression:
+            return ""
+        # It takes neither a check that is hidden behind `feedback` nor one criterion of a check.
+        takes_it = any(check.name == stall.check and not check.feedback for check in self._run.config.checks)
+        argument = "that check" if takes_it else "a command that shows the failure"
+        return f"Give `{FIND_BREAK}` {argument} to find the step that broke it. "
+
+    def _find(self) -> Finding | None:
         run = self._run
         line = run.history.lineage(run.state.head)
         self._steps.update((each.id, _to_step(each)) for each in line if each.id not in self._steps)
         steps = [self._steps[each.id] for each in line]
-        found: list[Stall] = [*call_each("agentrewind_stall", steps=steps), *stalls.find(steps)]
+        found = [Finding(each.evidence, each.checkpoint) for each in call_each("agentrewind_stall", steps=steps)]
+        found += stalls.find(steps)
         # One notice for each piece of evidence in an attempt.
         attempt = len(run.history.rewinds)
         noticed = [each for each in run.turn.noticed if each[0] == attempt][-_NOTICES_REMEMBERED:]
-        stall = next((each for each in found if (attempt, each.evidence, each.checkpoint) not in noticed), None)
+        stall = next((each for each in found if (attempt, each.evidence, each.target) not in noticed), None)
         if stall:
-            noticed.append((attempt, stall.evidence, stall.checkpoint))
+            noticed.append((attempt, stall.evidence, stall.target))
             with tolerated(run, "The store could not be written"):
                 run.update_turn(lambda turn: replace(turn, noticed=tuple(noticed)))
             emit("stall", run.name, evidence=stall.evidence, checkpoint=stall.checkpoint)
@@ -82,4 +112,5 @@ def _to_step(record: CheckpointRecord) -> Step:
         failed=checks.failed,
         after_rewind=record.summary.rewind is not None,
         progress=checks.progress or 0.0,
+        changed=record.changed,
     )

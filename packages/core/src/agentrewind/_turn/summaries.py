@@ -11,10 +11,15 @@ from agentrewind._store import blobs
 from agentrewind._store.objects import Objects
 from agentrewind._store.records import Said
 from agentrewind._text import clip
+from agentrewind._turn import waiting
 from agentrewind._turn.context import Message, ToolCall
+from agentrewind._turn.default_effects import scripts
+from agentrewind._turn.masking import masked
 
 _ACTIONS_KEPT = 12
 _SAID_LIMIT = 24_000
+_REMARKS = ("description", "explanation", "justification", "summary", "security_risk")
+"""What a model says about a command. In other words, it is still the same command."""
 
 
 def actions(new: Sequence[Message]) -> tuple[Action, ...]:
@@ -52,8 +57,17 @@ def describe_call(call: ToolCall) -> str:
 
 def _action(call: ToolCall, result: Message | None) -> Action:
     text, failed = (result.text, result.failed) if result else ("", False)
-    digests = _digest([call.tool, call.arguments]), _digest(text)
-    return Action(clip(call.tool, 60), _describe(call.arguments, 300), clip(text, 200), failed, *digests)
+    remarks = _REMARKS if any(scripts(call.arguments)) else ()
+    arguments = {key: value for key, value in call.arguments.items() if key not in remarks}
+    return Action(
+        tool=clip(call.tool, 60),
+        arguments=_describe(call.arguments, 300),
+        result=clip(text, 200),
+        failed=failed,
+        call_digest=_digest([call.tool, arguments]),
+        result_digest=blake3(masked(text).encode(errors="replace")).hexdigest(8),
+        waiting=waiting.recognise(call.tool, call.arguments, failed),
+    )
 
 
 def _describe(arguments: Mapping[str, Any], limit: int) -> str:
