@@ -109,6 +109,7 @@ def test_a_venv_does_not_crowd_a_deep_edit_out_of_the_lists(workspace):
     with open_history("job", None) as history:
         for told in (in_process("log", "job"), listing.render(history, 1, None)):
             assert "changed: src/a/b/c.py, env/ (33 files added)\n" in f"{told}\n"
+    assert "Changed since 0: src/a/b/c.py, env/ (33 files added)\n" in in_process("show", "job", 1)
 
 
 def test_what_follows_the_dashes_is_a_path_whatever_it_looks_like(workspace, monkeypatch):

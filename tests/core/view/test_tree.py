@@ -23,7 +23,7 @@ def drawn(columns=None, **options):
 def made_up(parents, head):
     history = object.__new__(History)
     history.checkpoints = [
-        SimpleNamespace(id=number, parent=parent, kind="step") for number, parent in enumerate(parents)
+        SimpleNamespace(id=number, parent=parent, kind="step", files=None) for number, parent in enumerate(parents)
     ]
     history.rewinds, history.effects, history.run = [], [], SimpleNamespace(state=SimpleNamespace(head=head))
     return history
@@ -94,6 +94,35 @@ def test_what_was_saved_before_a_probe_is_no_step_until_the_run_goes_on_from_it(
     assert rows() == [(2, None, False), (1, 3, False), (3, None, False)]
     history.run.state.head = 2
     assert rows() == [(1, 3, True), (3, None, True), (1, 2, False), (2, None, False)]
+
+
+def test_a_restore_is_told_by_the_step_that_it_began_and_by_no_later_attempt(workspace):
+    table = workspace / "data.csv"
+    table.write_text("rows\n")
+    with Run.open("job", workspace) as run:
+        run.checkpoint()
+        table.unlink()
+        run.checkpoint()
+    in_process("restore", "job", 0, table)
+    assert [line.split(maxsplit=3)[::3] for line in drawn()[-2:-1]] == [["*", "saved before a restore"]]
+    assert drawn()[-1].endswith("  the user restored data.csv from 0")
+    assert "saved before a restore" in in_process("show", "job", 2)
+
+    in_process("exec", "job", 1, "--in-place", "--", "true")
+    in_process("undo", "job")
+    in_process("rewind", "job", 2)
+    in_process("checkpoint", "job")
+    assert [re.sub(r" +\d\d:\d\d:\d\d ", "", line) for line in drawn()[3:]] == [
+        "├─o  3 saved before a probe",
+        "├─x  2 the user restored data.csv from 0 | changed: data.csv",
+        "│ x  4 the user undid the restore of data.csv | changed: data.csv",
+        "│ x  5 saved before a rewind",
+        "│ <- rewound to 2",
+        "o    2 nothing changed",
+        "*    6 no further step",
+    ]
+    moves = [(row["start"], row["end"], move["jumps"]) for row in data().run["rows"] for move in row.get("moves", ())]
+    assert moves == [(2, 4, False), (4, 5, False), (5, None, True)]
 
 
 def test_an_earlier_conversation_is_a_tree_of_its_own_and_is_not_abandoned(workspace):

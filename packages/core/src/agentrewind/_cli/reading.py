@@ -103,6 +103,7 @@ def show(
         context = history.context(record.context)
         ends = [end for end in differences.step_ends(history) if end.parent == record.id]
         steps = [f"  {listing.happened(history, end) or 'nothing changed'} (led to {end.id})" for end in ends]
+        changed, count = listing.changed_in(history, record)
     transcript = Context.from_json(context).transcript if context and history.run.settings.harness else None
     if as_json:
         if transcript is not None:
@@ -111,9 +112,9 @@ def show(
         return
     after = "" if record.parent is None else f", after {record.parent}"
     say(f"Checkpoint {record.id} of {name}, {local_time(record.created)}{after}")
-    say(*filter(None, [record.label and clip(record.label, 4_000), words.kind(record)]))
+    say(*filter(None, [record.label and clip(record.label, 4_000), words.kind(history, record)]))
     if record.changed:
-        say(f"Changed since {record.parent}: {some(record.changed, len(record.changed), record.changed_count)}")
+        say(f"Changed since {record.parent}: {some(changed, len(record.changed), count)}")
     if record.uncaptured:
         say(f"Not saved: {', '.join(record.uncaptured)}")
     for rewind in (rewind for rewind in history.rewinds if rewind.saved == record.id):

@@ -3,12 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from agentrewind._environment.files import changes, text
-from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.tree import PathChange, Trees, ancestors, is_directory, is_uncaptured, is_within
 from agentrewind._errors import DamagedStore, NotFound
@@ -16,7 +15,7 @@ from agentrewind._run import folds, hunks, images
 from agentrewind._run.history import History
 from agentrewind._run.readers import readers_files
 from agentrewind._store.dropped import is_dropped
-from agentrewind._store.records import CheckpointRecord
+from agentrewind._store.records import CheckpointRecord, RewindRecord
 from agentrewind._text import shown
 
 type Paths = Sequence[str | os.PathLike[str]]
@@ -72,15 +71,16 @@ class Comparison:
 
     def lines(self, *, names_only: bool = False) -> Iterator[str]:
         """What `diff` prints. The bulk comes last."""
-        width = 8 if names_only else 0
-        for change in self.unfolded if names_only else self._readable():
+        width, history = 8 if names_only else 0, self._history
+        for change in self.unfolded if names_only else images.fetched(history.store, history.run, self.unfolded):
             yield f"{folds.status(change):{width}} {self.label(change)}"
             yield from () if names_only else self._patch(change)
         for directory, inside in self.folded.items():
             yield f"{'folded':{width}} {self._history.label(directory)}/ ({folds.tally(inside)})"
 
     def described(self) -> list[Change]:
-        patches = {change.path: "".join(f"{line}\n" for line in self._patch(change)) for change in self._readable()}
+        readable = images.fetched(self._history.store, self._history.run, self.unfolded)
+        patches = {change.path: "".join(f"{line}\n" for line in self._patch(change)) for change in readable}
         return [Change(folds.status(each), self.label(each), patches.get(each.path) or None) for each in self.changes]
 
     def _within(self, paths: Sequence[bytes]) -> list[PathChange]:
@@ -94,19 +94,6 @@ class Comparison:
         with_attributes = before.has_attributes and after.has_attributes
         visible = (each for each in changes.visible(self._trees, found) if changes.differs(each, with_attributes))
         return sorted((each for each in visible if is_named(each.path)), key=lambda change: change.path)
-
-    def _readable(self) -> list[PathChange]:
-        """The unfolded changes, with whatever only the container's image had fetched into the store."""
-        run = self._history.run
-        if not (self.unfolded and (container := run.settings.container) and "image" in container):
-            return self.unfolded
-        from agentrewind._sandbox.docker import engine
-        from agentrewind._sandbox.docker.image import Image
-
-        with closing(engine.connect()) as client:
-            image = Image(client, images.readable_id(container))
-            image.id = container["image"]
-            return ImageFiles(self._history.store, run.id, image).fetched(self.unfolded)
 
     def _patch(self, change: PathChange) -> Iterator[str]:
         path, old, new = shown(change.path), change.old, change.new
@@ -154,6 +141,16 @@ def step_ends(history: History) -> list[CheckpointRecord]:
     return [
         each for each in history.checkpoints if each.parent is not None and (each.kind != "probe" or each.id in used)
     ]
+
+
+def restore_in(history: History, end: CheckpointRecord) -> RewindRecord | None:
+    """The person's restore with which the step to `end` began. A later attempt from the same checkpoint has none."""
+    restore = next((each for each in history.rewinds if each.paths and each.saved == end.parent), None)
+    if not restore:
+        return None
+    later = (history.checkpoints[number] for number in range(restore.saved + 1, end.id + 1))
+    first = next((each.id for each in later if each.kind not in ("probe", "partial")), None)
+    return restore if first == end.id else None
 
 
 def changed_names(history: History, record: CheckpointRecord) -> list[str] | None:

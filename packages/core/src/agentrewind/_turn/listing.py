@@ -6,7 +6,7 @@ from itertools import pairwise
 from agentrewind._run import differences
 from agentrewind._run.history import History
 from agentrewind._store.dropped import is_dropped
-from agentrewind._store.records import CheckpointRecord
+from agentrewind._store.records import CheckpointRecord, RewindRecord
 from agentrewind._text import clip, some
 from agentrewind._turn.checks import tally
 from agentrewind._turn.tools import LIST
@@ -42,6 +42,8 @@ def happened(history: History, record: CheckpointRecord, changed: Sequence[str] 
     """What led up to a checkpoint, on one line. `changed` is named instead of all that changed."""
     summary, actions = record.summary, record.summary.actions
     parts = [] if summary.rewind is None else ["came back here with a lesson"]
+    if restore := differences.restore_in(history, record):
+        parts.append(f"the user {restored(restore)}")
     parts += [
         f"{each.tool}({clip(each.arguments, 90)}) -> {'FAILED ' if each.failed else ''}{clip(each.result, 70)}"
         for each in actions[:_LISTED]
@@ -53,7 +55,7 @@ def happened(history: History, record: CheckpointRecord, changed: Sequence[str] 
     if summary.rewind is None:
         parts += [f"user: {clip(said.text, 70)}" for said in summary.said[-1:] if not said.call]
     if changed or record.changed:
-        names, count = (changed, len(changed)) if changed else _changed(history, record)
+        names, count = (changed, len(changed)) if changed else changed_in(history, record)
         parts.append(f"changed: {some([clip(name, 60) for name in names[:_LISTED]], _LISTED, count)}")
     if checks := summary.checks:
         failed = f", failed: {clip(checks.failed, 50)}" if checks.failed else ""
@@ -63,8 +65,13 @@ def happened(history: History, record: CheckpointRecord, changed: Sequence[str] 
     return " | ".join(parts)
 
 
-def _changed(history: History, record: CheckpointRecord) -> tuple[Sequence[str], int]:
-    """The few names that a record keeps may all be a venv's, so a longer list is read from the files."""
+def restored(restore: RewindRecord) -> str:
+    paths = some([clip(path, 60) for path in restore.paths[:_LISTED]], _LISTED, len(restore.paths))
+    return f"undid the restore of {paths}" if restore.kind == "undo" else f"restored {paths} from {restore.target}"
+
+
+def changed_in(history: History, record: CheckpointRecord) -> tuple[Sequence[str], int]:
+    """Names and their count. The few that a record keeps may all be a venv's, so more are read from the files."""
     if record.changed_count > _LISTED and (names := differences.changed_names(history, record)):
         return names, len(names)
     return record.changed, record.changed_count

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agentrewind._run.differences import step_ends
+from agentrewind._run.differences import restore_in, step_ends
 from agentrewind._run.history import History
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord, EffectRecord, RewindRecord
@@ -33,7 +33,9 @@ class Row:
     """Saved before a probe, which is no attempt."""
     is_head: bool = False
     rewinds: list[RewindRecord] = field(default_factory=list)
-    """Those that left from here."""
+    """Those that left from here, or the restore with which its step began."""
+    kind: str | None = None
+    """Why its checkpoint was saved, if that is worth saying."""
     effects: list[EffectRecord] = field(default_factory=list)
 
     @property
@@ -43,16 +45,6 @@ class Row:
     @property
     def abandoned(self) -> bool:
         return self.lane > 0 and not self.is_aside
-
-    @property
-    def kind(self) -> str | None:
-        if self.start is None:
-            return None
-        if any(rewind.paths for rewind in self.rewinds) and not is_dropped(self.start):
-            return "saved before a restore"
-        # Beside a step, why its checkpoint was saved would only repeat the row above.
-        is_repeated = self.end and self.start.kind == "present" and not is_dropped(self.start)
-        return None if is_repeated else words.kind(self.start)
 
     @property
     def latest(self) -> CheckpointRecord:
@@ -67,6 +59,10 @@ def arrange(history: History) -> list[list[Row]]:
     tree = _Tree(history)
     conversations = [list(tree.rows(root)) for root in tree.children[None]]
     rows = [row for conversation in conversations for row in conversation]
+    for row in rows:
+        # Beside a step, why its checkpoint was saved would only repeat the rewind or the restore.
+        if row.start and not (row.end and row.start.kind == "present" and not is_dropped(row.start)):
+            row.kind = words.kind(history, row.start)
     leading_to = {row.end.id: row for row in rows if row.end}
     last = {row.start.id: row for row in rows if row.start}
     for effect in history.effects if rows else ():
@@ -84,10 +80,14 @@ class _Tree:
         self.children: defaultdict[int | None, list[int]] = defaultdict(list)
         for record in self._records:
             self.children[record.parent].append(record.id)
-        self._ends = {record.id for record in step_ends(history)}
+        ends = step_ends(history)
+        self._ends = {record.id for record in ends}
+        self._restores = {end.id: restore for end in ends if (restore := restore_in(history, end))}
+        in_steps = {restore.id for restore in self._restores.values()}
         self._rewinds: defaultdict[int, list[RewindRecord]] = defaultdict(list)
         for rewind in history.rewinds:
-            self._rewinds[rewind.saved].append(rewind)
+            if rewind.id not in in_steps:
+                self._rewinds[rewind.saved].append(rewind)
         self._sizes = [1] * len(self._records)
         for record in reversed(self._records):
             if record.parent is not None:
@@ -96,7 +96,10 @@ class _Tree:
     def rows(self, root: int) -> Iterator[Row]:
         stack = [Row(None, self._records[root], (True,))]
         while stack:
-            yield (row := stack.pop())
+            row = stack.pop()
+            if row.end and row.end.id in self._restores:
+                row.rewinds = [self._restores[row.end.id]]
+            yield row
             if row.end:
                 stack += reversed(list(self._rows_of(row.end, row.rails[:-1])))
 

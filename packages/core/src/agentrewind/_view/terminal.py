@@ -57,7 +57,8 @@ def _step(history: History, row: Row, graph: str, changed: Sequence[str] = ()) -
 def _notes(row: Row, rails: str) -> Iterator[_Entry]:
     for effect in row.effects:
         yield rails, "!", "", f"{words.effect(effect)}: {effect.summary}"
-    for rewind in row.rewinds:
+    # A step tells of its own restore.
+    for rewind in () if row.end else row.rewinds:
         lesson = f": {clip(rewind.lesson, 300)}" if rewind.lesson else ""
         yield rails, "", _time(rewind.created), f"{'' if rewind.paths else '<- '}{words.rewind(rewind)}{lesson}"
 

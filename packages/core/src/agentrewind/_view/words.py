@@ -1,9 +1,10 @@
 """What a person is told that a record means."""
 
+from agentrewind._run.history import History
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import CheckpointRecord, EffectRecord, RewindRecord
 from agentrewind._store.state import ContextDue, RunRow
-from agentrewind._text import some
+from agentrewind._turn import listing
 
 _KINDS = {
     "present": "saved before a rewind",
@@ -30,13 +31,17 @@ def state(run: RunRow, live: bool) -> str:
     return "crashed" if turn.is_open else "rewound" if isinstance(turn.pending, ContextDue) else turn.ending or "idle"
 
 
-def kind(record: CheckpointRecord) -> str | None:
-    return "dropped after damage" if is_dropped(record) else _KINDS.get(record.kind)
+def kind(history: History, record: CheckpointRecord) -> str | None:
+    if is_dropped(record):
+        return "dropped after damage"
+    if record.kind == "present" and any(each.paths and each.saved == record.id for each in history.rewinds):
+        return "saved before a restore"
+    return _KINDS.get(record.kind)
 
 
 def rewind(record: RewindRecord) -> str:
     if record.paths:
-        return f"{'undone, ' * (record.kind == 'undo')}restored {some(record.paths, 3)} from {record.target}"
+        return f"the user {listing.restored(record)}"
     return f"{_REWINDS[record.kind]} to {record.target}"
 
 
