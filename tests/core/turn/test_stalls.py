@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from agentrewind import plugins
 from agentrewind._turn import tools
 from agentrewind.adapter import load_config
 from tests.minimal.harness import Minimal
@@ -151,7 +152,8 @@ def test_a_repeated_failure_suggests_the_state_in_which_the_call_worked(agent):
         (["list_checkpoints"], {}, [], "Consider another approach."),
         (["find_break"], {}, ["find_break"], "Give `find_break` that check"),
         ("all", {"id": "has-a"}, ["rewind", "find_break"], "Give `find_break` that check"),
-        ("all", {"id": "has-a", "feedback": "No."}, ["rewind", "find_break"], "Give `find_break` a command"),
+        ("all", {"id": "has-a", "feedback": "No."}, ["rewind"], "the check `has-a`"),
+        ("all", {"feedback": "No."}, ["rewind"], "the check `number 1`"),
     ],
 )
 def test_a_regression_names_only_tools_that_the_model_can_use(workspace, offered, check, named, advice):
@@ -166,3 +168,39 @@ def test_a_regression_names_only_tools_that_the_model_can_use(workspace, offered
     notice = harness.messages[-1].text
     assert "fails now" in notice and advice in notice
     assert [name for name in ("rewind", "find_break") if f"`{name}`" in notice] == named
+
+
+@pytest.fixture
+def with_find_break(workspace):
+    if "find_break" not in tools.offered(load_config({"tools": "all"}), workspace):
+        pytest.skip("This machine has no private mount namespaces.")
+
+
+@pytest.mark.usefixtures("with_find_break")
+@pytest.mark.parametrize("worked", [True, False])
+def test_a_repeated_failure_points_to_find_break_only_if_the_call_once_worked(workspace, worked):
+    make = ("shell", {"command": "make"})
+    (notice,) = notices(workspace, *[(*make, "Built.")] * worked, *[(*make, "No rule.", True)] * 3, tools="all")
+    assert ("Give `find_break` a command that shows the failure" in notice) == worked
+
+
+@pytest.mark.usefixtures("with_find_break")
+@pytest.mark.parametrize("feedback", [None, "No."])
+def test_a_criterion_that_regresses_points_to_find_break_unless_its_check_is_hidden(workspace, plug_in, feedback):
+    results = [("second", 0.5), ("first", 0.0)]
+
+    class Verifier:
+        @plugins.hookimpl
+        def agentrewind_check(self, command):
+            return plugins.CheckResult(False, "Not yet.", *results.pop(0)) if command == "verify" else None
+
+    plug_in(Verifier())
+    checks = [{"run": "true", "feedback": "Hidden, and passing."}, {"run": "verify", "feedback": feedback}]
+    with (harness := Minimal()).open("job", workspace, config={"tools": "all", "checks": checks}) as turn:
+        for _ in range(2):
+            turn.before_model()
+            turn.finish()
+        turn.before_model()
+    notice = harness.messages[-1].text
+    assert "`first` passed at" in notice
+    assert ("Give `find_break` a command" in notice) == (feedback is None)

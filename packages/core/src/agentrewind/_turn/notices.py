@@ -76,9 +76,11 @@ class Notices:
         """How to find the step behind a regression."""
         if FIND_BREAK not in self._tools or not stall.is_regression:
             return ""
-        # It takes neither a check that is hidden behind `feedback` nor one criterion of a check.
-        takes_it = any(check.name == stall.check and not check.feedback for check in self._run.config.checks)
-        argument = "that check" if takes_it else "a command that shows the failure"
+        check = next((each for at, each in enumerate(self._run.config.checks) if at == stall.check_position), None)
+        if check and check.feedback:
+            return ""  # It refuses a hidden check.
+        # It takes a whole check, but not one criterion.
+        argument = "that check" if check and check.name == stall.check else "a command that shows the failure"
         return f"Give `{FIND_BREAK}` {argument} to find the step that broke it. "
 
     def _find(self) -> Finding | None:

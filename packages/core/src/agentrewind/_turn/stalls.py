@@ -28,6 +28,9 @@ class Finding:
     """The one to suggest: where what fails now was seen to work. The cause may precede any other."""
     is_regression: bool = False
     check: str | None = None
+    """The check, or the criterion of one, that fails."""
+    check_position: int | None = None
+    """Where that check is in the configuration."""
     loop_start: int | None = None
     """The checkpoint before the steps that went round in a circle."""
 
@@ -50,7 +53,7 @@ def _regression(steps: Sequence[Step]) -> Finding | None:
     if last is None or last.failed == failed:
         return None
     evidence = f"the check `{clip(failed, 80)}` passed at checkpoint {last.checkpoint} and fails now"
-    return Finding(evidence, last.checkpoint, is_regression=True, check=failed)
+    return Finding(evidence, last.checkpoint, is_regression=True, check=failed, check_position=len(steps[-1].passed))
 
 
 def _same_check(steps: Sequence[Step]) -> Finding | None:
@@ -61,7 +64,8 @@ def _same_check(steps: Sequence[Step]) -> Finding | None:
     if len(list(takewhile(lambda step: step.failed == failed, submissions))) != 2:
         return None
     good = next((step.checkpoint for step in reversed(steps) if _passed(step, steps[-1])), None)
-    return Finding(f"the check `{clip(failed, 80)}` has failed again", good, good is not None, failed)
+    evidence = f"the check `{clip(failed, 80)}` has failed again"
+    return Finding(evidence, good, is_regression=good is not None, check=failed, check_position=len(steps[-1].passed))
 
 
 def _passed(step: Step, now: Step) -> bool:
