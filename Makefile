@@ -27,7 +27,7 @@ LOWEST_PACKAGES_harnesses := -e packages/openhands_adapter -e packages/smolagent
 LOWEST_TESTS_harnesses := tests/conformance/test_promises.py tests/openhands_adapter/test_plugin.py \
 	-k 'openhands] or mini] or smolagents-code] or without_the_in_process_piece'
 
-.PHONY: install demo test test-quick test-install test-web-app test-overlay2 test-lowest soak lint format bench bench-audit bench-view constraints
+.PHONY: install demo test test-quick test-install test-web-app test-overlay2 test-lowest soak lint format bench bench-audit bench-stalls bench-view constraints
 
 install: .venv/.installed
 
@@ -77,7 +77,7 @@ format: install
 bench: install
 	$(BIN)/python -m benchmarks --uv $(UV) $(ARGS)
 
-bench-audit bench-view: bench-%: install
+bench-audit bench-stalls bench-view: bench-%: install
 	$(BIN)/python -m benchmarks.$*
 
 # Pins the newest versions that resolve. Run the tests before committing the result.
