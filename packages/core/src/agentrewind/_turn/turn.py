@@ -20,7 +20,7 @@ from agentrewind._run.tolerance import tolerated
 from agentrewind._sandbox.workspace import PathName, Workspace, covers
 from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import ContextDue
-from agentrewind._turn import answers, effects, ending
+from agentrewind._turn import answers, effects, ending, listing, requests
 from agentrewind._turn.answers import Answer, Answers
 from agentrewind._turn.context import Context, Message, ToolCall, awaits_results
 from agentrewind._turn.ending import Verdict
@@ -266,6 +266,13 @@ class Turn:
         if new := [each for each in calls if each not in self._run.turn.answered]:
             with tolerated(self._run, "The store could not be written"):
                 self._run.update_turn(lambda turn: replace(turn, answered=(*turn.answered, *new)))
+
+    @_main_agents(otherwise=_ONLY_THE_MAIN_AGENT)
+    def list_checkpoints(self) -> str:
+        """For a person, whichever tools the model has."""
+        if self._steps.is_new or self._run.state.head is None:
+            return "No checkpoint has been saved yet."
+        return listing.render(self._run.history, requests.rewinds_left(self._run), None)
 
     @_main_agents(otherwise=_ONLY_THE_MAIN_AGENT, is_boundary=True)
     def rewind(self, checkpoint: int, lesson: str | None = None) -> str | None:
