@@ -24,6 +24,7 @@ def shell(command: str) -> str:
     return done.stdout + done.stderr
 
 
-agent = rewindable(CodeAgent(tools=[shell], model=OpenAIModel(model)), workspace=workspace)
+# All of AgentRewind's tools. Some read, write and run things past any guard on your own, so they are off by default.
+agent = rewindable(CodeAgent(tools=[shell], model=OpenAIModel(model)), workspace=workspace, config={"tools": "all"})
 answer = agent.run(task)
 print(f"{agent.rewind_run} {agent.rewind_status}: {answer}")

@@ -28,6 +28,18 @@ def rewind(checkpoint, lesson="That was the wrong way.", **more):
     return Call("rewind", {"checkpoint": checkpoint, "lesson": lesson, **more})
 
 
+def read(checkpoint, path, **more):
+    return Call("read_checkpoint", {"checkpoint": checkpoint, "path": path, **more})
+
+
+def find_break(command, **more):
+    return Call("find_break", {"command": command, **more})
+
+
+def give_up(reason="It cannot be done."):
+    return Call("give_up", {"reason": reason})
+
+
 def meanwhile(action, reply):
     """Does something while the agent waits for this reply."""
 

@@ -5,12 +5,12 @@ import os
 
 import pytest
 from PIL import Image
-from smolagents import ActionStep, AgentError, FinalAnswerStep, MultiStepAgent, TaskStep, UserInputTool
+from smolagents import ActionStep, AgentError, FinalAnswerStep, MultiStepAgent, TaskStep, UserInputTool, tool
 
 from agentrewind import RewindError, Run
 from agentrewind_smolagents import rewindable
 from tests.command import in_process
-from tests.script import LIST, Call, Failure, everything, last, meanwhile, rewind, sh
+from tests.script import LIST, Call, Failure, everything, give_up, last, meanwhile, rewind, sh
 from tests.smolagents_adapter.agents import build, code, dialect
 
 
@@ -207,6 +207,31 @@ def test_a_managed_agent_is_one_step_of_its_parent(make, script, kind, model, wo
     assert ("still stands: shell(touch b)" in last(requests[6])) == wrapped
     assert not list(workspace.iterdir())
     assert len(json.loads(in_process("runs", "--json"))) == 1
+
+
+def test_giving_up_at_the_last_step_is_the_answer_even_if_the_step_then_fails(make, script):
+    requests = script([give_up("No way."), sh("false")])
+    agent = make({"tools": "all", "checks": ["false"]}, max_steps=1, final_answer_checks=[lambda *_, **__: False])
+    result = agent.run("Work.", return_full_result=True)
+    assert (result.state, len(requests)) == ("checks_failed", 1)
+    assert "No way." in result.output
+
+
+def test_a_users_tool_keeps_a_name_that_is_not_offered(make, script):
+    @tool
+    def give_up(reason: str) -> str:
+        """The user's own.
+
+        Args:
+            reason: Why.
+        """
+        return "MINE"
+
+    requests = script(Call("give_up", {"reason": "x"}), "Done.")
+    agent = make({"checks": ["true"]}, tools=[give_up])
+    agent.run("Work.")
+    assert "MINE" in last(requests[1])
+    assert agent.tools["give_up"] is give_up
 
 
 def test_misuse_is_refused_before_anything_runs(make, kind, model, workspace):

@@ -152,6 +152,19 @@ def test_code_past_its_time_limit_has_ended_before_the_checkpoint(make, script, 
     assert (workspace / "late").exists()
 
 
+def test_the_answer_of_a_search_that_passes_the_time_limit_is_shown(make, script):
+    requests = script(
+        code("shell('touch bad')"), code("print(find_break('sleep 0.4; echo TRIED; test ! -e bad'))"), "Done."
+    )
+    make({"tools": "all"}, executor_kwargs={"timeout_seconds": 0.5}).run("Work.")
+    assert "TRIED\n" in last(requests[2])
+
+
+def test_an_answer_after_giving_up_is_not_given(make, script):
+    script(code("give_up('No way.'); final_answer('It works.')"))
+    assert "No way." in make({"tools": "all", "checks": ["true"]}).run("Work.")
+
+
 def test_a_step_that_is_cut_short_is_taken_back(make, script, workspace):
     @tool
     def press_ctrl_c() -> str:

@@ -24,7 +24,7 @@ from smolagents.agents import ActionOutput, ToolOutput
 from smolagents.utils import AgentToolExecutionError
 
 from agentrewind import RewindError
-from agentrewind.adapter import ConfigSource, ToolCall, Turn, pinned, run_name, tool_schemas
+from agentrewind.adapter import ConfigSource, ToolCall, Turn, Verdict, pinned, run_name, tool_schemas
 from agentrewind_smolagents._harness import AgentHarness, calls_of, tag
 from agentrewind_smolagents._interpreter import scopes
 from agentrewind_smolagents._private_api import Methods, swap_methods
@@ -51,10 +51,12 @@ def rewindable[Agent: MultiStepAgent](
         raise RewindError("This agent is rewindable already. Call rewindable() once for each agent.")
     if name and resume:
         raise RewindError("Give either `name` or `resume`. A run keeps its name when it is resumed.")
-    if taken := {tool["name"] for tool in tool_schemas()} & {*agent.tools, *agent.managed_agents}:
-        raise RewindError(f"The agent has a tool called {min(taken)}, as AgentRewind does. Rename it.")
-    scopes(agent)
     workspace, config, store = pinned(workspace, config, store)
+    if taken := {tool["name"] for tool in tool_schemas(config)} & {*agent.tools, *agent.managed_agents}:
+        raise RewindError(
+            f"The agent has a tool called {min(taken)}, as AgentRewind does. Rename it, or leave ours out of `tools`."
+        )
+    scopes(agent)
     _Loop(agent, partial(Turn.open, workspace=workspace, config=config, store=store), name, resume)
     agent.rewind_run = agent.rewind_status = None
     return agent
@@ -75,7 +77,7 @@ class _Loop:
         """What the turn has added after it, before smolagents has put it in the memory."""
         self._spent: list[TokenUsage] = []
         self._own = swap_methods(
-            agent, Methods(self.run, self.steps, self.plan, self.act, self.execute, lambda _: None, self.give_up)
+            agent, Methods(self.run, self.steps, self.plan, self.act, self.execute, lambda _: None, self.best_answer)
         )
         agent.step_callbacks.register(MemoryStep, self._count_tokens)
 
@@ -147,8 +149,8 @@ class _Loop:
             finally:
                 self._end_step()
                 harness.token, self._open_turn = turn.token, None
-                for tool in turn.tools:
-                    agent.tools.pop(tool["name"], None)
+                for ours in [name for name, tool in agent.tools.items() if isinstance(tool, Described)]:
+                    del agent.tools[ours]
         yield event
 
     def plan(self, *args: Any, **options: Any) -> Iterator[Any]:
@@ -159,6 +161,16 @@ class _Loop:
     def act(self, step: ActionStep) -> Iterator[Any]:
         self._before_model()
         self._step = step
+        try:
+            yield from self._take_step(step)
+        except AgentError as error:
+            if not self._turn.gave_up:
+                raise
+            step.error = error
+        if self._turn.gave_up and (verdict := self._finish(step)).over:
+            yield ActionOutput(verdict.message, is_final_answer=True)
+
+    def _take_step(self, step: ActionStep) -> Iterator[Any]:
         with self._turn.waiting(), closing(self._own.step_stream(step)) as events:
             for event in events:
                 if isinstance(event, smolagents.ToolCall) and step.code_action:
@@ -168,9 +180,11 @@ class _Loop:
                         event = next(events)
                 if isinstance(event, ToolOutput):
                     tag(step).results[event.id] = event.observation
+                if isinstance(event, ActionOutput) and self._turn.gave_up:
+                    continue
                 if isinstance(event, ActionOutput) and event.is_final_answer:
                     self._own.validate_final_answer(event.output)
-                    event.is_final_answer = self._may_finish(step)
+                    event.is_final_answer = self._finish(step).over
                 yield event
 
     def execute(self, tool_name: str, arguments: Any) -> Any:
@@ -178,7 +192,7 @@ class _Loop:
         call = ToolCall(uuid.uuid4().hex, tool_name, arguments if isinstance(arguments, dict) else {"input": arguments})
         return self._call_tool(call, lambda: self._own.execute_tool_call(tool_name, arguments))
 
-    def give_up(self, task: str) -> Any:
+    def best_answer(self, task: str) -> Any:
         """The steps are used up, and the model is asked for its best answer."""
         self._before_model()
         with self._turn.waiting():
@@ -189,9 +203,10 @@ class _Loop:
         self._turn.before_model()
 
     def _offer_tools(self) -> None:
-        """Only now is their wording known, as it may come from the config that the run has saved."""
+        """Only now are they known, as the config may be the one that the run has saved, or a parent agent's."""
         agent = self._agent
-        agent.tools |= {schema["name"]: Described(schema) for schema in self._turn.tools}
+        taken = {*agent.tools, *agent.managed_agents}
+        agent.tools |= {each["name"]: Described(each) for each in self._turn.tools if each["name"] not in taken}
         agent.memory.system_prompt.system_prompt = agent.system_prompt
         if isinstance(agent, CodeAgent):
             tools = agent.tools | agent.managed_agents
@@ -204,13 +219,13 @@ class _Loop:
                 self._turn.person_answered(*(each.id for each in asking))
             if not isinstance(tool, Described):
                 return run_tool()
-            answer = self._turn.answer(call, batch(self._step))
+            answer = self._turn.answer(call, batch(self._step, call.tool))
         if answer.failed:
             raise AgentToolExecutionError(answer.text, self._agent.logger)
         self._answers.append(answer.text)
         return answer.text
 
-    def _may_finish(self, step: ActionStep) -> bool:
+    def _finish(self, step: ActionStep) -> Verdict:
         """smolagents adds a step to the memory only after its answer has been judged, and the turn must see it now."""
         steps = self._agent.memory.steps
         before = len(steps)
@@ -221,7 +236,7 @@ class _Loop:
             self._notes = steps[before + 1 :]
             del steps[before:]
         self._agent.rewind_status = verdict.status if verdict.over else None
-        return verdict.over
+        return verdict
 
     def _stop(self) -> None:
         self._end_step()

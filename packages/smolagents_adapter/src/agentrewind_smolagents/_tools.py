@@ -40,11 +40,11 @@ def as_function(tool: Tool, call_tool: Callable[[ToolCall, Callable[[], Any]], A
     return function
 
 
-def batch(step: ActionStep) -> list[ToolCall]:
-    """The calls that the model has made at once, or that its code makes whatever happens."""
+def batch(step: ActionStep, tool: str) -> list[ToolCall]:
+    """The calls that the model has made at once. Code runs in order, so there it is the sure calls to `tool`."""
     if not step.code_action:
         return calls_of(step)
     plain = (each for each in ast.parse(step.code_action).body if isinstance(each, ast.Expr | ast.Assign))
     nodes = (node for each in plain if not isinstance(each.value, ast.IfExp) for node in ast.walk(each))
     called = (node.func for node in nodes if isinstance(node, ast.Call))
-    return [ToolCall("", each.id, {}) for each in called if isinstance(each, ast.Name)]
+    return [ToolCall("", tool, {}) for each in called if isinstance(each, ast.Name) and each.id == tool]
