@@ -82,7 +82,7 @@ def test_the_installed_openhands_plugin_turns_rewinds_on(release, present, works
     with ScriptedModel([Call("terminal", {"command": "touch junk"}), "Done.", "Done."]) as model:
         variables = {"LLM_BASE_URL": model.url, "LLM_API_KEY": "none", "AGENTREWIND_STORE": store}
         present.run(program, workspace, "openai/scripted", **variables)
-    assert "No junk." in last(model.requests[2]) and "Files put back: junk" in last(model.requests[2])
+    assert "No junk." in last(model.requests[2]) and "Files removed: junk" in last(model.requests[2])
     assert not os.listdir(workspace)
 
 

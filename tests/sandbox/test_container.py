@@ -99,11 +99,11 @@ def second_rewind(box, damage):
 
 
 def test_files_that_came_back_from_the_image_are_not_changes(container):
-    assert "Files put back" not in second_rewind(container, INSTALL.replace(" /usr/bin/perl", ""))
+    assert "\nFiles " not in second_rewind(container, INSTALL.replace(" /usr/bin/perl", ""))
 
 
 def test_nor_is_a_hard_link_that_came_back_from_the_image(container):
-    assert "Files put back" not in second_rewind(container, "rm /usr/bin/perl")
+    assert "\nFiles " not in second_rewind(container, "rm /usr/bin/perl")
 
 
 def test_a_write_to_one_name_of_a_hard_link_of_the_image_is_exact_under_every_name(container):
@@ -163,7 +163,7 @@ for directory in {large}:
         memory = run.rewind(0).memory
     assert len(paths) > 1_000
     assert container.sh(f"for path in {shlex.join(paths)}; do test -e $path -o -L $path || echo $path; done") == ""
-    assert "Files put back" not in memory
+    assert "\nFiles " not in memory
 
 
 @pytest.mark.parametrize("ask_docker", [False, True])

@@ -48,7 +48,7 @@ def test_keep_takes_the_paths_that_the_agent_uses(box):
         box.sh("mkdir src docs; touch src/fix.py src/junk.py docs/a.md whole junk")
         memory = run.rewind(0, keep=["src/fix.py", "*.md", f"{box.directory}/whole"]).memory
     assert box.sh("find . -type f | sort").split() == ["./docs/a.md", "./src/fix.py", "./whole"]
-    assert "Files put back: junk, src/junk.py" in memory
+    assert "Files removed: junk, src/junk.py" in memory
 
 
 def test_excluded_and_special_files_stay(box):

@@ -39,7 +39,7 @@ def test_every_kind_of_state_goes_back_and_forth(box):
         middle, shown = run.checkpoint(), out(run, SHOW)
         assert "hello aa\nhello a\n0027" in shown
         out(run, "cd /; dirs -c; unset -f greet; unalias hi; umask 0; set +o noclobber; export LATER=1 HOME=/ plain=2")
-        assert "Also restored: shell" in run.rewind(middle.id).memory
+        assert "working directory, variables, functions and options are back" in run.rewind(middle.id).memory
         assert out(run, SHOW) == shown
         run.rewind(start.id)
         assert run.shell(SHOW) == fresh

@@ -103,8 +103,8 @@ def report(place):
             each.kind,
             each.target,
             each.saved,
-            listed=names(facts.reverted),
-            count=facts.reverted.count if facts.reverted else 0,
+            listed=names(facts.reverted, facts.removed),
+            count=sum(each.count for each in (facts.reverted, facts.removed) if each),
             left=names(facts.in_use, facts.left),
             torn=names(facts.torn),
         )

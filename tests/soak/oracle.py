@@ -148,7 +148,7 @@ class Oracle:
         gone = differing(before, after)
         names = {name if kind in ("file", "database") else ".git" for kind, name in gone}
         listed = {re.sub("-(wal|journal|shm)$", "", name) for name in rewind.listed}
-        is_cut = len(rewind.listed) == NAMES_LISTED < rewind.count >= len(names)
+        is_cut = NAMES_LISTED <= len(rewind.listed) < rewind.count >= len(names)
         require(is_cut or names <= listed, f"{names - listed} went back and are not listed in {rewind}")
         theirs = [each.values for each in changes]
         self.is_undo_owed = any(key in each and each[key] == before.get(key) for each in theirs for key in gone)

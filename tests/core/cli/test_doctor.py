@@ -40,6 +40,11 @@ def test_a_harness_of_another_version_is_a_problem(examine, plug_in):
     assert examine("pytest") == [f"pytest | problem | {pytest.__version__} is not supported | Install pytest<1."]
 
 
+def test_it_says_what_is_lost_without_namespaces(examine, monkeypatch):
+    monkeypatch.setattr(doctor.namespace, "obstacle", lambda: "unshare: Operation not permitted")
+    assert all(words in examine("namespaces")[0] for words in ("| note |", "not permitted", "--in-place"))
+
+
 def test_a_low_inotify_limit_comes_with_its_command(examine, tmp_path, monkeypatch):
     for name, value in {"max_user_watches": 8192, "max_user_instances": 128, "max_queued_events": 16384}.items():
         (tmp_path / name).write_text(f"{value}\n")

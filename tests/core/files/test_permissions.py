@@ -13,7 +13,9 @@ import pytest
 
 import agentrewind
 from agentrewind import RewindError, Run
+from agentrewind._sandbox.local import namespace
 from tests.core.files.support import Agent, identities, round_trip, texts, write
+from tests.core.past.support import require_namespaces
 
 NOBODY = 65534
 
@@ -70,6 +72,25 @@ def as_user(tmp_path):
             pytest.fail(outcome, pytrace=False)
 
     return call
+
+
+def test_a_user_probes_on_a_scratch_copy_as_themselves(workspace, as_user):
+    require_namespaces()
+
+    @as_user
+    def _():
+        if obstacle := namespace.obstacle.__wrapped__():
+            assert "unshare" in obstacle
+            return
+        write(workspace, {"file": "old", "shut/file": "x"} | {f"cache/{n}": "x" for n in range(300)})
+        (workspace / "shut").chmod(0o500)
+        with Run.open("run", workspace, config={"exclude": ["cache/"]}) as run:
+            run.checkpoint()
+            write(workspace, {"file": "new"})
+            before = identities(workspace)
+            seen = run.exec(0, "cat file cache/0; rm cache/0 file; id -u; touch shut/more 2>/dev/null")
+            assert seen == (1, f"oldx{os.geteuid()}\n") and identities(workspace) == before
+        assert not list(workspace.with_name("store").glob("scratch/*"))
 
 
 def chmod(top, mode, *names):

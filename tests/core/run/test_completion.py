@@ -71,7 +71,8 @@ def test_what_is_saved_meanwhile_is_listed_and_comes_back_with_undo(workspace):
     assert texts(workspace) == {"a": "past", "b": "present", "same": "past"}
     write(workspace, {"same": "later", "new/file": "later"})
     with Agent(workspace) as agent:
-        assert complete(agent).reverted.first == ("a", "b", "same", "new/file")
+        facts = complete(agent)
+        assert (facts.reverted.first, facts.removed.first) == (("a", "b", "same"), ("new/file",))
         assert texts(workspace) == {"a": "past", "b": "past", "same": "past"}
         agent.undo()
     assert texts(workspace) == {"a": "present", "b": "present", "same": "later", "new/file": "later"}
@@ -130,7 +131,8 @@ def test_a_commit_that_is_made_meanwhile_comes_back_with_undo(workspace, tmp_pat
     if layout == "packed":
         git(top, "gc")
     with Agent(workspace) as agent:
-        assert any(name.endswith(".git") for name in complete(agent).reverted.first)
+        facts = complete(agent)
+        assert any(name.endswith(".git") for each in (facts.reverted, facts.removed) if each for name in each.first)
         agent.undo()
     assert git(top, "rev-parse", "HEAD") == theirs
     assert git(top, "diff", "--cached") == ""

@@ -49,4 +49,4 @@ def test_an_edit_between_turns_is_a_persons_if_the_runs_processes_slept_through_
     finally:
         sleeper.kill()
     assert texts(workspace) == ({} if has_run else {"file": "edited"})
-    assert ("Files put back: file" if has_run else "and kept: file") in harness.messages[-1].text
+    assert ("Files removed: file" if has_run else "and kept: file") in harness.messages[-1].text

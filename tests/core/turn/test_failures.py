@@ -10,7 +10,7 @@ def test_a_plugins_part_goes_back_too(agent, plug_in):
     gauge = plug_in(Gauge())
     requests = agent.play(meanwhile(lambda: gauge.turn(5), sh("ls")), rewind(0), "Done.")
     assert gauge.value == 0
-    assert "Also restored: gauge" in last(requests[-1])
+    assert "The state of `gauge` is back as it was then." in last(requests[-1])
 
 
 def test_a_failed_checkpoint_warns_and_the_agent_goes_on(agent, workspace, plug_in, caplog):

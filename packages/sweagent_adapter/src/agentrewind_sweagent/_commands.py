@@ -70,8 +70,10 @@ def _run_sweagent(name: str, arguments: list[str]) -> None:
 
 
 def _hand_over() -> None:
-    """Our own commands take SIGTERM for Ctrl-C, which would make a batch wait for its running instances."""
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    """Our own commands take these for Ctrl-C, which would make a batch wait for its running instances."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.default_int_handler:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _start_file() -> Path:

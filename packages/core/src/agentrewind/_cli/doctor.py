@@ -12,6 +12,7 @@ from typing import Literal
 from agentrewind._cli.common import JsonOption, StoreOption, say, say_json
 from agentrewind._errors import NotFound, RewindError
 from agentrewind._plugins import manager
+from agentrewind._sandbox.local import namespace
 from agentrewind._store import catalog, gc, reserve, tables
 from agentrewind._store.store import Store, locate
 from agentrewind._text import shown, size, some
@@ -43,9 +44,10 @@ class Finding:
 
 
 def doctor(store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Check the harnesses, Docker, inotify and the store."""
+    """Check the harnesses, Docker, inotify, namespaces and the store."""
     system = f"{version('agentrewind')}, on Python {platform.python_version()} and {platform.system()}"
-    findings = [Finding("agentrewind", "ok", system), *_harnesses(), _docker(), *_inotify(), *_store(locate(store))]
+    machine = [_docker(), *_inotify(), _namespaces()]
+    findings = [Finding("agentrewind", "ok", system), *_harnesses(), *machine, *_store(locate(store))]
     if as_json:
         say_json([asdict(each) for each in findings])
     else:
@@ -101,6 +103,14 @@ def _inotify() -> Iterator[Finding]:
             yield Finding("inotify", "note", detail, f"sudo sysctl fs.inotify.{name}={8 * enough}")
 
 
+def _namespaces() -> Finding:
+    if not (obstacle := namespace.obstacle()):
+        return Finding("namespaces", "ok", "probes run on a scratch copy")
+    remedy = "Give `exec` and `bisect` --in-place. On Linux, allowing unprivileged user namespaces mends both."
+    detail = f"none ({obstacle}), so probes have no scratch copy, and in a directory the model has no find_break"
+    return Finding("namespaces", "note", detail, remedy)
+
+
 def _store(path: Path) -> Iterator[Finding]:
     elsewhere = "set AGENTREWIND_STORE to another place"
     existing = next(each for each in (path, *path.parents) if os.path.exists(each))
@@ -130,5 +140,5 @@ def _store(path: Path) -> Iterator[Finding]:
     ):
         yield Finding("store", "problem", "other users can read its secrets", "Run `chmod 700` on it.")
     if unfinished := [run.name for run in runs if run.state.restoring]:
-        detail = f"a rewind is unfinished in {some(unfinished, 5)}"
+        detail = f"a probe or rewind is unfinished in {some(unfinished, 5)}"
         yield Finding("store", "problem", detail, "Unless it is under way, `agentrewind checkpoint RUN` completes it.")

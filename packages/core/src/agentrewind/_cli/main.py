@@ -50,8 +50,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
-    # Being terminated then stops the agent's command and rolls back a restore, as Ctrl-C does.
+    # Being terminated or hung up on then stops the agent's command and puts the files back, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         application()(prog_name="agentrewind")
     except (RewindError, OSError) as error:

@@ -25,6 +25,7 @@ from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._errors import DamagedStore, RewindError
 from agentrewind._run import identity, images
 from agentrewind._run.history import History, find_run
+from agentrewind._run.intents import require_finished
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import WorkspaceBusy, workspace_of
 from agentrewind._run.probes import leftovers
@@ -141,11 +142,7 @@ def _mend(store: Store, names: list[str]) -> None:
 def _require_idle(store: Store, run: RunRow) -> RunRow:
     if run.name in live_runs(store):
         raise RewindError(f"The run {run.name} is live, so nothing was dropped. Stop it first.")
-    if run.state.restoring:
-        raise RewindError(
-            f"A rewind of {run.name} is unfinished, so nothing was dropped. `agentrewind checkpoint "
-            f"{run.name}` completes it, and `agentrewind undo {run.name}` goes back."
-        )
+    require_finished(run, "nothing was dropped")
     return run
 
 

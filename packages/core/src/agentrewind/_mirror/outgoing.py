@@ -121,9 +121,11 @@ def _missing(objects: Objects, roots: list[Ref], ledger: Ledger, lost: set[Ref])
 
 
 def _settled(store: Store, run: RunRow) -> RunState:
-    """A run in the middle of a rewind travels as it was just before."""
+    """A run in the middle of a rewind or a probe travels as it was just before."""
     if not (intent := run.state.restoring):
         return run.state
+    if intent.is_probe:
+        return replace(run.state, files=intent.files, foreign=intent.foreign, restoring=None)
     saved = tables.load_all(store.db, run.id, CheckpointRecord)[intent.rewind.saved]
     return replace(run.state, head=saved.id, files=saved.files, context=saved.context, foreign=(), restoring=None)
 

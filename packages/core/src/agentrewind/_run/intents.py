@@ -13,7 +13,7 @@ from agentrewind._run.facts import after_completion, listed
 from agentrewind._run.live import LiveRun
 from agentrewind._store.objects import Ref
 from agentrewind._store.records import CheckpointRecord, RewindRecord
-from agentrewind._store.state import Intent, RunState
+from agentrewind._store.state import Intent, RunRow, RunState
 
 
 def carry_out(run: LiveRun, writes: Writes, intent: Intent, earlier: Intent | None) -> RewindRecord:
@@ -46,7 +46,7 @@ def complete_interrupted(run: LiveRun) -> None:
         stack.callback(run.environment.files.release)
         try:
             if intent.is_probe:
-                stop_leftovers(run.sandbox, run.history.run.id)
+                stop_leftovers(run.sandbox, [run.history.run.id, run.sandbox.name])
             elif not intent.is_files_only:
                 run.environment.stop_processes(intent.parts)
             saved, writes = run.despite_damage(lambda: _plan_completion(run, intent))
@@ -68,14 +68,21 @@ def complete_interrupted(run: LiveRun) -> None:
 
 
 def half_restored(run: LiveRun, error: BaseException) -> HalfRestored:
-    is_probe = run.state.restoring is not None and run.state.restoring.is_probe
-    return HalfRestored(
-        f"A {'probe' if is_probe else 'rewind'} of {run.name} is unfinished, so the run cannot go on. "
-        f"{str(error).rstrip('.')}. "
-        f"Remove the cause, and `agentrewind checkpoint {run.name}` or the next resume completes it."
-        + f" `agentrewind undo {run.name}` goes back instead."
-        * (not is_probe)
-    )
+    what, way_out = _unfinished(run.history.run)
+    return HalfRestored(f"{what}, so the run cannot go on. {str(error).rstrip('.')}. Remove the cause, and {way_out}")
+
+
+def require_finished(run: RunRow, consequence: str) -> None:
+    if run.state.restoring:
+        what, way_out = _unfinished(run)
+        raise RewindError(f"{what}, so {consequence}. Unless it is under way, {way_out}")
+
+
+def _unfinished(run: RunRow) -> tuple[str, str]:
+    way_out = f"`agentrewind checkpoint {run.name}` or the next resume completes it."
+    if run.state.restoring and run.state.restoring.is_probe:
+        return f"A probe of {run.name} is unfinished", way_out
+    return f"A rewind of {run.name} is unfinished", f"{way_out} `agentrewind undo {run.name}` goes back instead."
 
 
 def _state_after(run: LiveRun, intent: Intent, files: Ref) -> RunState:

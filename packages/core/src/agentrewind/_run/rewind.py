@@ -34,7 +34,7 @@ from agentrewind._plugins import emit, manager, warn
 from agentrewind._run import processes, some_files
 from agentrewind._run.facts import Plan, describe, listed, lost_work, with_what_is_carried
 from agentrewind._run.history import History
-from agentrewind._run.intents import carry_out, complete_interrupted
+from agentrewind._run.intents import carry_out, complete_interrupted, require_finished
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import require_lesson
 from agentrewind._run.readers import readers_files
@@ -130,9 +130,7 @@ def preview(history: History, request: Request) -> Plan:
 def undo_request(history: History) -> Request:
     name, intent = history.run.name, history.run.state.restoring
     if intent and intent.is_probe:
-        raise RewindError(
-            f"The files of {name} are those of a probe. If that was killed, `agentrewind checkpoint {name}` returns."
-        )
+        require_finished(history.run, "nothing was undone")
     last = intent.rewind if intent else history.rewinds[-1] if history.rewinds else None
     if not last or last.kind == "fork":
         raise RewindError(f"The run {name} has no rewind to undo.")

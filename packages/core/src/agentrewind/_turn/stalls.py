@@ -135,7 +135,8 @@ def _last_success(action: Action, steps: Sequence[Step]) -> int | None:
 def _files_flip(steps: Sequence[Step]) -> Finding | None:
     recent = _this_attempt(steps)
     for path, (old, new) in steps[-1].versions.items():
-        edits = [step for step in recent if path in step.versions][:_REPEATS]
+        # A step without a call holds only a person's changes.
+        edits = [step for step in recent if path in step.versions and step.actions][:_REPEATS]
         if old == new or [list(step.versions[path]) for step in edits] != [[old, new], [new, old], [old, new]]:
             continue
         # Generated files flip in any healthy run, but then other files change in between.

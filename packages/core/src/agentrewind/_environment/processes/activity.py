@@ -40,7 +40,7 @@ class Activity:
         withheld: Collection[str],
     ) -> None:
         self.in_use = shell is not None
-        self.processes = Processes(sandbox, run_id, withheld)
+        self.processes = Processes(sandbox, [run_id, sandbox.name], withheld)
         self.shell = ShellPart(sandbox, self.processes, shell or ShellState())
         self.own_shell = OwnShell(sandbox, self.processes, self.shell, withheld)
         self.services = Services(sandbox, self.processes, services)

@@ -13,7 +13,7 @@ from agentrewind._sandbox.guest.command import MIRROR_KEY, Command, Finished
 from agentrewind._sandbox.sandbox import Sandbox
 
 
-def stop_leftovers(sandbox: Sandbox, owner: str) -> None:
+def stop_leftovers(sandbox: Sandbox, owner: Sequence[str]) -> None:
     """For a probe whose own process was killed."""
     with closing(Commands(sandbox, owner)) as left:
         left.stop()
@@ -22,11 +22,11 @@ def stop_leftovers(sandbox: Sandbox, owner: str) -> None:
 class Commands:
     """Their processes carry a mark of their own, and so are never taken for the run's."""
 
-    def __init__(self, sandbox: Sandbox, owner: str, withheld: Collection[str] = ()) -> None:
+    def __init__(self, sandbox: Sandbox, owner: Sequence[str], withheld: Collection[str] = ()) -> None:
         self.launcher: Sequence[str] = ()
         """The words to put before each."""
         self._sandbox = sandbox
-        self._processes = Processes(sandbox, f"probe of {owner}", {*withheld, MIRROR_KEY})
+        self._processes = Processes(sandbox, ["probe", *owner], {*withheld, MIRROR_KEY})
 
     def close(self) -> None:
         self._processes.close()

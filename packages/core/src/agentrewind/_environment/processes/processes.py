@@ -44,8 +44,8 @@ def named(processes: Collection[Process]) -> str:
 
 
 class Processes:
-    def __init__(self, sandbox: Sandbox, run_id: str, withheld: Collection[str] = ()) -> None:
-        digest = sha256(ascii([run_id, sandbox.name]).encode()).digest()
+    def __init__(self, sandbox: Sandbox, owner: list[str], withheld: Collection[str] = ()) -> None:
+        digest = sha256(ascii(owner).encode()).digest()
         self.mark = (1 << 44 | int.from_bytes(digest[:5])) * TAGS
         self._unset = "".join(f"unset -v {name}; " for name in withheld if name.isascii() and name.isidentifier())
         self._sandbox = sandbox

@@ -32,7 +32,7 @@ from agentrewind._text import shown, some
 def in_place(run: LiveRun) -> Iterator[Place]:
     complete_interrupted(run)
     _require_still(run)
-    with closing(Commands(run.sandbox, run.history.run.id, run.withheld)) as commands:
+    with closing(Commands(run.sandbox, [run.history.run.id, run.sandbox.name], run.withheld)) as commands:
         place = _InPlace(run, commands, run.despite_damage(lambda: _save_present(run)))
         try:
             yield place

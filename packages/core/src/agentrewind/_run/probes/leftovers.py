@@ -57,7 +57,7 @@ def _remove_abandoned(store: Path) -> None:
             with _locked(directory.parent):
                 stack.enter_context(_locked(directory, fcntl.LOCK_NB))
             with closing(reach(directory)) as sandbox:
-                stop_leftovers(sandbox, directory.name)
+                stop_leftovers(sandbox, [directory.name])
             remove(directory)
 
 

@@ -12,6 +12,7 @@ from agentrewind._environment.parts import blamed
 from agentrewind._environment.processes.probe_commands import Commands
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
+from agentrewind._run.intents import require_finished
 from agentrewind._run.opening import workspace_of
 from agentrewind._run.probes import leftovers
 from agentrewind._run.probes.place import Place
@@ -30,6 +31,7 @@ def scratch(
     """It only reads the run, which may be live. The store is held only while files are being written."""
     with ExitStack() as stack:
         history = History(stack.enter_context(closing(Store(store, create=False))), name)
+        require_finished(history.run, "its files are not those of the present")
         yield _Scratch(history, stack, withheld, variables or {})
 
 
@@ -50,7 +52,7 @@ class _Scratch(Place):
         copy = ScratchCopy(store, sandbox, directory, fresh_mtimes=config.mtimes != "exact", journal=config.journal)
         self._copy, self.directory = stack.enter_context(closing(copy)), os.fsdecode(copy.path)
         self._namespace = Namespace(directory, copy.path, sandbox.root)
-        self._commands = stack.enter_context(closing(Commands(sandbox, directory.name, withheld)))
+        self._commands = stack.enter_context(closing(Commands(sandbox, [directory.name], withheld)))
         with store.using(), readers_files(history) as files:
             now = files.load(files.capture())
             head = history.record(history.head or 0)

@@ -37,7 +37,8 @@ class Namespace:
         layout = self._copy, self._path, list(map(tuple, layers)), os.fsencode(self._report)
         self._layout.write_bytes(marshal.dumps(layout, 2))
         self._report.write_text("its launcher did not start")
-        return [next(helpers.pythons(), sys.executable), "-I", "-S", "-B", _PROGRAM, str(self._layout)]
+        python = next((each for each in helpers.pythons() if os.access(each, os.X_OK)), sys.executable)
+        return [python, "-I", "-S", "-B", _PROGRAM, str(self._layout)]
 
     def failure(self) -> str | None:
         """Why the last command was never started, if it was not."""
