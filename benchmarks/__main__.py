@@ -8,7 +8,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import container, footprint, in_use, speed, trees
+from benchmarks import container, footprint, in_use, probes, speed, trees
 from benchmarks.lanes import Added
 from benchmarks.speed import GIT, JOURNAL, SCAN, Times
 
@@ -100,6 +100,15 @@ def measure_container(scratch: Path, targets: Targets) -> None:
     targets.at_most("container's first checkpoint, of the image", 100 * found.stored / found.image_bytes, 5, "%")
 
 
+def measure_probes(real: Path, scratch: Path, targets: Targets) -> None:
+    rewind, costs = probes.measure(real, scratch)
+    print(f"\nWith {probes.CHECKPOINTS} checkpoints, a small rewind takes {rewind * 1e3:.0f} ms.")
+    print("\n| A bisection | probes | before the first | each later one | after the last |\n|---|---|---|---|---|")
+    for name, cost in costs.items():
+        print(f"| {name} | {cost.probes} | {cost.first:.2f} s | {cost.later * 1e3:.0f} ms | {cost.end:.2f} s |")
+        targets.at_most(f"a later probe, of a small rewind, {name.lower()}", cost.later / rewind, 1, "x")
+
+
 def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) -> None:
     real, tenfold = scratch / "real", scratch / "tenfold"
     trees.build_real(real, os.path.abspath(shutil.which(uv) or uv))
@@ -110,7 +119,9 @@ def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) ->
         print("\n| Beside the agent | step | over a quiet step |\n|---|---|---|")
         for name, seconds in steps.items():
             print(f"| {name} | {seconds * 1e3:.1f} ms | {seconds / steps[in_use.QUIET]:.1f}x |")
-    if set(parts) <= {"in-use", "adapters", "container", "sweagent"}:
+    if "probes" in parts:
+        measure_probes(real, scratch, targets)
+    if set(parts) <= {"in-use", "probes", "adapters", "container", "sweagent"}:
         return
     if not shutil.which("restic"):
         print("restic is not installed, so it is left out.")
@@ -127,7 +138,7 @@ def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) ->
 
 
 def main() -> None:
-    everything = ["container", "tree", "in-use", "footprint", "tenfold", "adapters", "sweagent"]
+    everything = ["container", "tree", "in-use", "probes", "footprint", "tenfold", "adapters", "sweagent"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--uv", default="uv", help="the uv that builds the tree's venv")
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
