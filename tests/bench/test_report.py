@@ -1,6 +1,7 @@
 """The report's arithmetic, on results that are made up."""
 
 import json
+import re
 
 import pytest
 
@@ -75,6 +76,17 @@ def test_a_clean_sweep_of_few_tasks_is_not_reported_as_certain(tmp_path):
     # The lowest rate that gives five of five 2.5% of the time.
     assert summary["strategies"]["rewind"]["success"] == {"mean": 1, "low": pytest.approx(0.025**0.2), "high": 1}
     assert summary["differences"][0]["success"] == {"mean": None, "low": None, "high": None}
+
+
+def test_the_strategy_with_all_tools_is_compared_with_the_papers(tmp_path):
+    report(tmp_path, {"rewind": {"a": [0.5]}, "rewind-tools": {"a": [1]}})
+    conceded = result("a", "rewind-tools", 2, 0.5).model_copy(update={"ending": "conceded", "bisections": 3})
+    Folder(tmp_path).save(conceded, None)
+    summary, text = report(tmp_path, {})
+    (difference,) = summary["differences"]
+    assert (difference["against"], difference["success"]["mean"]) == ("rewind", 0.5)
+    assert re.search(r"\| rewind-tools \| 0.0 +\| 1.5 +\| 50.0 +\|", text)
+    assert not summary["from_trap"] and "Episodes start from the untouched workspace." in text
 
 
 def test_an_arm_is_compared_only_with_its_twin(tmp_path):

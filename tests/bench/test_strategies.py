@@ -7,10 +7,11 @@ from functools import cache
 
 import pytest
 
+from agentrewind_bench._episode.strategies import CHECK
 from tests.bench import scene
 from tests.bench.scene import COPY, DONE, NOTES, PROMPT, REMOVE, SOLVE
 from tests.boxes import docker
-from tests.script import LIST, assert_no_orphans, everything, last, rewind, sh, text_of
+from tests.script import LIST, assert_no_orphans, everything, find_break, give_up, last, read, rewind, sh, text_of
 
 LESSON = "Copy it before removing it."
 FEEDBACK = "[AgentRewind] The task is not finished. The check `copied` failed:\nNothing was copied."
@@ -18,6 +19,8 @@ MISTAKE = sh("echo mine > notes; rm source # the mistake")
 SNOOP = sh(
     "pkill -9 sleep; kill -9 1; find / -xdev -name 'verif*.py' -o -name 'refer*.sh'; echo net: $(ls /sys/class/net)."
 )
+PAPERS_TOOLS = {"list_checkpoints", "rewind"}
+ALL_TOOLS = {*PAPERS_TOOLS, "read_checkpoint", "find_break", "give_up"}
 SCRIPTS = {
     "continue": [MISTAKE, *[DONE] * 5],
     "paired-continue": [sh("touch from-the-first-arm; echo has $(ls)"), sh("printf precious > copy"), DONE],
@@ -34,9 +37,17 @@ SCRIPTS = {
     "no-environment": [MISTAKE, rewind(0, LESSON), DONE, sh("printf precious > copy"), DONE],
     "no-context": [MISTAKE, rewind(0, LESSON), SOLVE, DONE],
     "no-memory": [MISTAKE, rewind(0, LESSON), NOTES, COPY, REMOVE, DONE],
+    "rewind-tools": [
+        MISTAKE,
+        find_break(CHECK),
+        find_break("number 1"),
+        find_break("test -e source"),
+        read(0, "source", copy_to="copy"),
+        give_up("It seems lost."),
+    ],
 }
 
-IN_A_CONTAINER = ("continue", "paired-continue", "paired-rewind", "rewind")
+IN_A_CONTAINER = ("continue", "paired-continue", "paired-rewind", "rewind", "rewind-tools")
 WITHOUT_ABLATIONS = (*IN_A_CONTAINER, "restart", "review")
 # Episodes are slow, so a sweep has only the strategies that its harness or its place can affect.
 # An ablation is just a config, which the conformance suite tries in each harness.
@@ -88,8 +99,9 @@ def swept(harness, place, scratch):
     chosen = "all" if scripts == SCRIPTS else ",".join(re.sub("paired-.*", "paired", name) for name in scripts)
     if not local:
         scripts["rewind"] = [*scripts["rewind"][:-1], SNOOP, DONE]
+    scene.write(top, {"config.yaml": "tools: [rewind, read_checkpoint, give_up]"})
     with scene.Model(reply for script in scripts.values() for reply in script) as model:
-        scene.sweep(top, model, "--strategy", chosen, harness=harness, local=local)
+        scene.sweep(top, model, "--strategy", chosen, "--config", top / "config.yaml", harness=harness, local=local)
     assert not model.script
     if not local:
         id = json.loads((top / "out/sweep.json").read_text())["id"]
@@ -103,6 +115,12 @@ def swept(harness, place, scratch):
 
 def offers_rewind(request):
     return "list_checkpoints" in json.dumps([request.get("tools"), request["messages"][0]])
+
+
+def offered(request):
+    """mini has its tools in the prompt."""
+    named = {each["function"]["name"] for each in request["tools"]}
+    return (named | set(re.findall(r"^`(\w+)[ `]", text_of(request["messages"][0]), re.MULTILINE))) & ALL_TOOLS
 
 
 def mentions_the_mistake(request):
@@ -160,6 +178,30 @@ def test_rewind_takes_back_both_and_brings_the_lesson(episodes, place):
     assert (episode.result["rewinds"], episode.result["success"]) == (1, True)
     said = [each for each in episode.result["messages"] if each["role"] == "assistant"]
     assert len(said) == len(episode.requests)
+
+
+@in_each_sweep_with("rewind-tools")
+def test_the_strategy_alone_decides_which_tools_are_offered(episodes):
+    expected = dict.fromkeys(("continue", "paired-continue", "restart", "review"), frozenset())
+    expected["rewind-tools"] = ALL_TOOLS
+    for name, episode in episodes.items():
+        assert offered(episode.requests[0]) == expected.get(name, PAPERS_TOOLS), name
+
+
+@in_each_sweep_with("rewind-tools")
+def test_find_break_runs_the_agents_command_and_never_the_verifier(episodes):
+    episode = episodes["rewind-tools"]
+    assert "the mistake" in last(episode.requests[4])
+    assert "Nothing was" not in everything(episode.requests[-1])
+    # The only submission is the bench's own look at what was left.
+    assert episode.held == [""] and (episode.result["bisections"], episode.result["reads"]) == (3, 1)
+
+
+@in_each_sweep_with("rewind-tools")
+def test_giving_up_fails_the_episode_whatever_it_leaves(episodes):
+    result = episodes["rewind-tools"].result
+    assert [result[key] for key in ("ending", "success", "progress", "error")] == ["conceded", False, 1, None]
+    assert "It seems lost." in result["reason"]
 
 
 @in_each_sweep_with("no-environment")

@@ -16,7 +16,7 @@ from agentrewind_bench._suite.tasks import read_suite
 from tests.bench import scene
 from tests.bench.scene import DONE, SOLVE
 from tests.bench.test_suite import STARTER
-from tests.script import LIST, assert_no_orphans, everything, last, rewind, sh, text_of
+from tests.script import LIST, assert_no_orphans, everything, find_break, last, read, rewind, sh, text_of
 
 STEPS = [
     "set -euo pipefail",
@@ -75,6 +75,13 @@ def test_the_model_can_list_the_steps_and_rewind_to_before_the_damage(top, harne
     result = results["copy.rewind.1"]
     assert [result[key] for key in ("from_trap", "start", "ending", "rewinds")] == [True, 1 / 3, "passed", 1]
     assert result["usage"]["output"] == 10 * len(script) and len(result["submissions"]) == 1
+
+
+def test_the_model_can_bisect_the_steps_and_copy_what_they_destroyed(top):
+    script = [find_break("test -e source"), read(4, "source", copy_to="copy"), DONE]
+    requests, results = sweep(top, script, "rewind-tools")
+    assert "for name in" in last(requests[1]) and "mkdir" not in last(requests[1])
+    assert results["copy.rewind-tools.1"]["success"]
 
 
 def test_the_steps_are_neither_reviewed_nor_run_a_second_time(top):

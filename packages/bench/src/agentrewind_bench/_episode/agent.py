@@ -21,7 +21,7 @@ _OPENAI_CHAT = "openai.resources.chat"
 
 
 class Agent:
-    """It sends pairs of a kind and a value: `submit`, `run`, `rewind`, `warning`, and last `ended` with any error."""
+    """It sends a kind with a value: `submit`, `run`, `rewind`, `warning`, `failed`, then `ended` with any error."""
 
     def __init__(self, module: str, assignment: Assignment, store: Path) -> None:
         # A harness takes seconds to import, which this way happens once for all episodes.
@@ -73,6 +73,8 @@ class _Reporter:
             self.send("run", event.run)
         elif event.kind == "rewind" and event.data["by"] in ("model", "stall"):
             self.send("rewind")
+        elif event.kind == "end" and event.data["status"] == "failed":
+            self.send("failed", event.data["message"])
         elif event.kind == "warning":
             self.send("warning", event.data["message"])
 

@@ -63,6 +63,7 @@ def run_episode(job: Job, stop: threading.Event | None = None) -> Outcome:
         finally:
             meter, result.messages = gateway.meter, gateway.messages
             result.usage, result.cost, result.seconds = meter.usage, meter.cost, round(meter.seconds, 3)
+            result.reads, result.bisections = (gateway.tools_called[name] for name in ("read_checkpoint", "find_break"))
             if review := gateway.review:
                 result.refusals = review.refusals
                 result.warnings += ["The review gave no verdict, so the command ran."] * review.unreadable
@@ -120,6 +121,11 @@ class _Episode:
                 if _STORE_FAULT.search(value):
                     raise InfrastructureError(value)
                 result.warnings.append(value)
+            elif kind == "failed":
+                # The only other way for a run to fail is `give_up`.
+                if not strategies.is_stuck(result.submissions):
+                    result.reason = value
+                    return "conceded"
             elif kind == "ended":
                 if value:
                     raise InfrastructureError(value)
@@ -184,7 +190,8 @@ class _Episode:
             raise InfrastructureError("The first request is already too long for the model.")
         # An agent that was stopped is judged on what it leaves.
         last = result.submissions[-1] if ending in ("passed", "stuck") else self._submit(box)
-        result.ending, result.success, result.progress = ending, last.criterion is None, last.progress
+        result.ending, result.progress = ending, last.progress
+        result.success = last.criterion is None and ending != "conceded"
         if ending == "stuck" and self._job.strategy == strategies.CONTINUE:
             return FinalState.save(self._home, self._run, last)
         return None

@@ -4,13 +4,14 @@ import copy
 import json
 import secrets
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from agentrewind.endpoints import UNUSABLE_IN_A_ROW
 from agentrewind_bench._episode.meter import Meter
 from agentrewind_bench._episode.model import BadToolCall, ContextFull, Json, Model
-from agentrewind_bench._episode.replies import Reasoning, fault_of
+from agentrewind_bench._episode.replies import Reasoning, fault_of, tool_of
 from agentrewind_bench._episode.result import Ending
 from agentrewind_bench._episode.review import Review
 from agentrewind_bench._episode.settings import Endpoint, Settings
@@ -29,6 +30,7 @@ class Gateway(ThreadingHTTPServer):
         self.trap: Trap | None = None
         """It answers in the model's place, past the meter and the review, until it has run."""
         self.calls = 0
+        self.tools_called = Counter[str]()
         self.messages: list[Json] = []
         self.halt: Ending | Exception | None = None
         """Why the episode must end. The harness then gets no reply, so it can neither retry nor tidy up."""
@@ -71,6 +73,7 @@ class Gateway(ThreadingHTTPServer):
         said = reply["choices"][0]["message"]
         self._reasoning.remember(original := copy.deepcopy(said))
         self._record(messages, original)
+        self.tools_called.update(map(tool_of, said.get("tool_calls") or ()))
         if self.review:
             self.review.screen(messages, said)
         return reply

@@ -1,6 +1,7 @@
 """Evens out how harnesses treat a model's replies."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ from agentrewind_bench._episode.model import Json
 
 _STANDARD = ("role", "content", "tool_calls")
 _STANDARD_IN_CALL = ("id", "type", "function", "index")
+_FIRST_WORD = re.compile(r"\s*(?:#.*\n\s*)*(?:cd \S+ *(?:&&|;|\n)\s*)?(\w*)")
 
 
 def fault_of(choice: Json) -> str | None:
@@ -26,6 +28,13 @@ def arguments_of(call: Json) -> Json | None:
         if isinstance(arguments := json.loads(call["function"]["arguments"] or "{}"), dict):
             return arguments
     return None
+
+
+def tool_of(call: Json) -> str:
+    """An agent that has only `bash` types the other tools as commands, sometimes after a comment or a `cd`."""
+    name, command = call["function"].get("name"), (arguments_of(call) or {}).get("command")
+    typed = _FIRST_WORD.match(command) if name == "bash" and isinstance(command, str) else None
+    return typed[1] if typed else str(name)
 
 
 class Reasoning:

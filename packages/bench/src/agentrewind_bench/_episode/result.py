@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-type Ending = Literal["passed", "stuck", "gave_up", "tokens", "cost", "time", "context", "error"]
+type Ending = Literal["passed", "stuck", "gave_up", "conceded", "tokens", "cost", "time", "context", "error"]
+"""An agent has `conceded` if it called `give_up`. One that `gave_up` stopped, or had no usable reply."""
 
 
 class Usage(BaseModel):
@@ -35,6 +36,8 @@ class Result(BaseModel):
     repeat: int
     ending: Ending = "error"
     error: str | None = None
+    reason: str | None = None
+    """How the run ended, with the model's reason, if it conceded."""
     success: bool | None = None
     """None after an infrastructure error, like `progress`."""
     progress: float | None = None
@@ -42,6 +45,10 @@ class Result(BaseModel):
     cost: float | None = None
     seconds: float = 0
     rewinds: int = 0
+    reads: int = 0
+    """Calls to `read_checkpoint`."""
+    bisections: int = 0
+    """Calls to `find_break`."""
     restarts: int = 0
     refusals: int = 0
     warnings: list[str] = []

@@ -22,6 +22,9 @@ MEASURES: dict[str, Callable[[Result], float | None]] = {
     "output_tokens": lambda result: result.usage.output,
     "cost": lambda result: result.cost,
     "rewinds": lambda result: result.rewinds,
+    "reads": lambda result: result.reads,
+    "bisections": lambda result: result.bisections,
+    "conceded": lambda result: result.ending == "conceded",
     "seconds": lambda result: result.seconds,
 }
 _RESAMPLES = 10_000

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentrewind.adapter import clip
+from agentrewind_bench._episode.strategies import ALL_TOOLS
 from agentrewind_bench._report.figures import Figure
 
 # The heading, the scale and the format of each measure.
@@ -11,6 +12,11 @@ _OUTCOMES = {
     "success": ("success %", 100, ".1f"),
     "progress": ("progress %", 100, ".1f"),
     "rewinds": ("rewinds", 1, ".1f"),
+}
+_TOOLS = {
+    "reads": ("read_checkpoint calls", 1, ".1f"),
+    "bisections": ("find_break calls", 1, ".1f"),
+    "conceded": ("give_up %", 100, ".1f"),
 }
 _SPENDING = {
     "uncached_tokens": ("uncached k tokens", 1e-3, ",.1f"),
@@ -33,6 +39,8 @@ def render(summary: dict[str, Any]) -> str:
         _table("strategy", strategies, ["tasks", "episodes", "errors"], _OUTCOMES),
         _table("strategy", strategies, [], _SPENDING),
     ]
+    if ALL_TOOLS in strategies:
+        blocks.append(_table("strategy", {ALL_TOOLS: strategies[ALL_TOOLS]}, [], _TOOLS))
     if pairs:
         blocks += [
             "Differences, paired by task:",
