@@ -12,10 +12,12 @@ from langchain_openai import ChatOpenAI
 from agentrewind_langgraph import RewindMiddleware
 
 workspace, model, task = sys.argv[1:]
+# All of AgentRewind's tools. Some read, write and run things past any guard on your own, so they are off by default.
+config = {"tools": "all"}
 agent = create_deep_agent(
     ChatOpenAI(model=model),
     backend=FilesystemBackend(root_dir=workspace, virtual_mode=True),
-    middleware=[RewindMiddleware(workspace=workspace)],
+    middleware=[RewindMiddleware(workspace=workspace, config=config)],
 )
 
 for event in agent.stream({"messages": [{"role": "user", "content": task}]}, stream_mode="custom"):

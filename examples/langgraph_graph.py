@@ -24,7 +24,9 @@ def shell(command: str) -> str:
     return f"{done.stdout}{done.stderr}Exit code {done.returncode}."
 
 
-tools = [shell, *rewind_tools()]
+# All of AgentRewind's tools. Some read, write and run things past any guard on your own, so they are off by default.
+config = {"tools": "all"}
+tools = [shell, *rewind_tools(config, workspace=workspace)]
 model = ChatOpenAI(model=model_name).bind_tools(tools)
 
 builder = StateGraph(MessagesState)
@@ -33,7 +35,7 @@ builder.add_node("tools", ToolNode(tools))
 builder.add_edge(START, "model")
 builder.add_conditional_edges("model", tools_condition)
 builder.add_edge("tools", "model")
-graph = rewindable(builder.compile(checkpointer=InMemorySaver()), workspace=workspace, at=["model"])
+graph = rewindable(builder.compile(checkpointer=InMemorySaver()), workspace=workspace, at=["model"], config=config)
 
 result = graph.invoke({"messages": [{"role": "user", "content": task}]}, {"configurable": {"thread_id": "1"}})
 print(result["messages"][-1].text)

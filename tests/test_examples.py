@@ -27,7 +27,7 @@ def test_two_approaches():
 
 
 def test_database_part():
-    assert run("database_part.py").endswith("Also restored: database\n[('tea',), ('cake',)]\n")
+    assert run("database_part.py").endswith("`database` is back as it was then.\n[('tea',), ('cake',)]\n")
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,8 @@ def test_langgraph(workspace, monkeypatch, name, mistake):
         monkeypatch.setenv("OPENAI_BASE_URL", model.url)
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         run(name, workspace, "scripted", "Do the task.")
-    assert "Files put back: junk" in last(model.requests[2])
+    assert "Files removed: junk" in last(model.requests[2])
+    assert "read_checkpoint" in str(model.requests[0]["tools"])
     assert not os.listdir(workspace)
 
 
@@ -54,7 +55,7 @@ def test_smolagents(workspace, monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         output = run("smolagents_agent.py", workspace, "scripted", "Do the task.")
     assert output.endswith(" finished: [1]\n")
-    assert "Files put back: junk" in last(model.requests[3])
+    assert "Files removed: junk" in last(model.requests[3])
     assert not os.listdir(workspace)
 
 

@@ -14,7 +14,7 @@ from agentrewind import RewindError
 from agentrewind_langgraph._agent import calls
 from tests.command import COMMAND, agentrewind, in_process
 from tests.oracle import listing
-from tests.script import Call, Failure, last, rewind, sh
+from tests.script import Call, Failure, give_up, last, rewind, sh
 
 
 @pytest.fixture
@@ -48,6 +48,23 @@ def test_a_run_rewinds_a_repository_and_shows_its_steps(start, model, workspace,
     assert "\033" not in output
     shown = ["run on this machine", "$ rm -rf .git", "Rewound to checkpoint 0", "FAILED: test -e a", "has passed"]
     assert re.search(".*".join(map(re.escape, shown)), output, re.S), output
+
+
+def test_all_tools_are_offered_unless_the_config_chooses_and_giving_up_fails(start, model, tmp_path):
+    def offered(request):
+        names, prompt = {each["function"]["name"] for each in request["tools"]} - {"shell"}, request["messages"][0]
+        assert set(re.findall(r"\w+_\w+|rewind", prompt["content"])) == names
+        return names
+
+    model.script += [give_up("No way.")]
+    result = agentrewind(*start, "--check", "test -e done", check=False)
+    assert result.returncode == 1
+    assert re.search(r"\[AgentRewind\].*No way\..*has failed", result.stdout, re.S), result.stdout
+    (tmp_path / "config.yaml").write_text("tools: [read_checkpoint]\n")
+    model.script += ["Done.", "Done."]
+    in_process("run", "--resume", "job", "--config", tmp_path / "config.yaml")
+    in_process("run", "More.", "--resume", "job")
+    assert [len(offered(request)) for request in model.requests] == [5, 1, 1]
 
 
 def test_commands_of_one_reply_run_in_order_and_can_time_out(start, model, workspace):

@@ -208,7 +208,7 @@ def test_what_a_plain_node_writes_beside_the_model_goes_back(model, workspace, s
     builder = loop(model.url, workspace).add_node("write", write).add_edge(START, "write").add_edge("tools", "write")
     model.script += [sh("ls"), sh("ls"), rewind(0), "Done."]
     rewindable(builder.compile(checkpointer=saver), workspace, ["model"]).invoke(task(), thread())
-    assert "Files put back: by-node-1" in last(model.requests[3])
+    assert "Files removed: by-node-1" in last(model.requests[3])
     assert not os.listdir(workspace)
 
 
@@ -233,4 +233,4 @@ def test_what_a_node_writes_as_it_reads_a_reply_goes_back(model, workspace, save
     builder.add_edge("tools", "generate").add_edge("generate", "model")
     model.script += [sh("ls"), "print(1)", rewind(0), "Done."]
     rewindable(builder.compile(checkpointer=saver), workspace, ["model"]).invoke(task(), thread())
-    assert "Files put back: generated" in last(model.requests[-1])
+    assert "Files removed: generated" in last(model.requests[-1])

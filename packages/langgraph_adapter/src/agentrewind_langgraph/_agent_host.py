@@ -24,6 +24,8 @@ class AgentHost(Host):
         super().__init__(settings, call)
         self.model_may_end = True
         """Whether an end that comes now is the model's own choice, and not a limit's."""
+        self.offered: set[str] = set()
+        """The names of the turn's tools."""
         self._codec = StateCodec(call.channels, call.checkpointer, {_TOKEN, _STATUS, *settings.carry})
         self._state: State = {}
         """As the present hook was given it."""
@@ -66,12 +68,15 @@ class AgentHost(Host):
             self._state, self._restored, self._appended = state, None, []
             if not self._is_open:
                 self._open(has_middleware=True)
+                self.offered = {each["name"] for each in self.turn.tools}
                 self._report_reviews(self.messages)
             return self.turn
 
     def before_model(self, state: State) -> Update | None:
-        self.model_may_end = False
-        self.enter(state).before_model()
+        self.model_may_end = (turn := self.enter(state)).gave_up
+        if turn.gave_up:
+            return {"jump_to": "end"}
+        turn.before_model()
         return self._update({_STATUS: None} if state.get(_STATUS) else {})
 
     def before_request(self, state: State, messages: Sequence[AnyMessage]) -> list[AnyMessage] | None:

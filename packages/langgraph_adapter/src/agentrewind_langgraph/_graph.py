@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
+from langgraph.constants import END
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph.state import CompiledStateGraph
 
@@ -18,6 +19,7 @@ from agentrewind.adapter import ConfigSource
 from agentrewind_langgraph._graph_host import Callbacks, Control, GraphHost, GraphSettings, Leg
 from agentrewind_langgraph._internals import Invocation, ResolvedConfig, tools_of, with_callback
 from agentrewind_langgraph._settings import PathName, Workspace, checked_settings
+from agentrewind_langgraph._tools import require_agreement
 
 
 def rewindable[G: CompiledStateGraph[Any, Any, Any, Any]](
@@ -30,7 +32,7 @@ def rewindable[G: CompiledStateGraph[Any, Any, Any, Any]](
     carry: Collection[str] = (),
     messages_key: str = "messages",
 ) -> G:
-    """A copy of `graph` that takes a checkpoint before each node in `at`. Give its model `rewind_tools()`.
+    """A copy of `graph` that takes a checkpoint before each node in `at`. Give its model `rewind_tools(config)`.
 
     A failed check sends the graph back to the first node in `at`. The rest is as for `RewindMiddleware`.
     """
@@ -47,10 +49,11 @@ def rewindable[G: CompiledStateGraph[Any, Any, Any, Any]](
         )
     if unknown := shared.carry - graph.channels.keys():
         raise RewindError(f"`carry` names {', '.join(sorted(unknown))}, which the state does not have.")
+    require_agreement(tools := tools_of(graph), shared.config, shared.workspace)
     # The constructor would drop what `compile` has added, such as the types that the checkpointer may load.
     result: Any = copy.copy(graph)
     result.__class__ = RewindableGraph
-    result.rewind_settings = GraphSettings(shared, nodes, messages_key, tools_of(graph))
+    result.rewind_settings = GraphSettings(shared, nodes, messages_key, tools)
     return cast(G, result)
 
 
@@ -67,6 +70,8 @@ class RewindableGraph(CompiledStateGraph[Any, Any, Any, Any]):
             following: Leg | None = call.host.first_leg()
             while leg := following:
                 yield from call.events()
+                if leg.drops_nodes:
+                    leg = _moved(leg, self.update_state(call.config_at(leg), None, END))
                 following, inner = None, cast(Any, super().stream(**call.arguments(leg)))
                 try:
                     with closing(inner):
@@ -90,6 +95,8 @@ class RewindableGraph(CompiledStateGraph[Any, Any, Any, Any]):
             while leg := following:
                 for each in call.events():
                     yield each
+                if leg.drops_nodes:
+                    leg = _moved(leg, await self.aupdate_state(call.config_at(leg), None, END))
                 following, inner = None, cast(Any, super().astream(**call.arguments(leg)))
                 try:
                     async with aclosing(inner):
@@ -148,13 +155,18 @@ class _Stream:
         self._as_dicts = options.get("version") == "v2"
         self._options = options | {"stream_mode": [*self._modes, "checkpoints"], "control": self.control}
 
-    def arguments(self, leg: Leg) -> dict[str, Any]:
+    def config_at(self, leg: Leg) -> RunnableConfig:
         config = self._config.copy()
-        # A run id names one call only.
-        self._config.pop("run_id", None)
-        config["configurable"] = config["configurable"] | {"checkpoint_id": leg.checkpoint_id}
+        config["configurable"] = {"checkpoint_ns": ""} | config["configurable"] | {"checkpoint_id": leg.checkpoint_id}
         if self.host.steps:
             config["configurable"].pop("checkpoint_map", None)
+        return config
+
+    def arguments(self, leg: Leg) -> dict[str, Any]:
+        config = self.config_at(leg)
+        # A run id names one call only.
+        self._config.pop("run_id", None)
+        if self.host.steps:
             config["recursion_limit"] = self._limit - self.host.steps
             if config["recursion_limit"] < 1:
                 raise GraphRecursionError(f"Recursion limit of {self._limit} reached, rewinds included.")
@@ -183,6 +195,10 @@ class _Stream:
             return {"type": mode, "ns": namespace, "data": payload}
         prefix = [namespace] * self._names_graph + [mode] * self._names_mode
         return (*prefix, payload) if prefix else payload
+
+
+def _moved(leg: Leg, to: RunnableConfig) -> Leg:
+    return Leg(leg.input, to["configurable"]["checkpoint_id"])
 
 
 def _require_forks(config: ResolvedConfig, options: Mapping[str, Any]) -> None:

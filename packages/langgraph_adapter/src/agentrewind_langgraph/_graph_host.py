@@ -1,7 +1,8 @@
 """The harness for one invocation of a rewindable graph, whose state can change only between two legs."""
 
+import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langgraph.constants import START
@@ -31,13 +32,15 @@ class Leg:
 
     input: Any
     checkpoint_id: str | None
+    drops_nodes: bool = False
+    """Whether the nodes that would run next at that checkpoint are dropped first, so that the graph ends."""
 
 
 @dataclass
 class _Superstep:
     """The nodes that run between two checkpoints of the root graph."""
 
-    checkpoint_id: str | None = None
+    checkpoint_id: str = ""
     values: Mapping[str, Any] = field(default_factory=dict)
     is_alone: bool = False
     """Whether it is one node, which has started no tool."""
@@ -49,7 +52,7 @@ class GraphHost(Host):
     def __init__(self, settings: GraphSettings, call: Invocation) -> None:
         super().__init__(settings.shared, call)
         self.is_draining = False
-        """Set once a rewind is accepted, so that subgraphs stop too."""
+        """Set once a rewind or giving up is accepted, so that subgraphs stop too."""
         self.steps = 0
         self._at, self._messages_key = settings.at, settings.messages_key
         self._now = _Superstep()
@@ -80,7 +83,7 @@ class GraphHost(Host):
             known = {message.id for message in transcript}
             inner = _messages.transcript(self._now.subgraph_messages)
             transcript += [each for each in inner if each.id not in known and each.role in ("assistant", "tool")]
-        return Context(transcript, pointer=self._now.checkpoint_id)
+        return Context(transcript, pointer=self._now.checkpoint_id or None)
 
     def check(self, context: Context) -> None:
         self._keys_at(context.pointer)
@@ -123,6 +126,8 @@ class GraphHost(Host):
             # After an interrupt, some nodes of the step may have run already.
             is_resumed, self._resumed_at = here == self._resumed_at, None
             if upcoming != [START] and not self._has_ended:
+                if self.turn.gave_up and (leg := self._give_up(here)):
+                    return leg
                 is_at = not is_resumed and any(node in self._at for node in upcoming)
                 if (is_at or self.turn.rewind_asked) and (leg := self._before_model(here)):
                     return leg
@@ -134,10 +139,11 @@ class GraphHost(Host):
             return None
 
     def drained(self) -> Leg:
-        """The graph has stopped for a rewind. If that fails, it goes on from where it stopped."""
+        """The graph has stopped for a rewind, or to give up. If a rewind fails, it goes on from where it stopped."""
         with self._lock:
             self._require_running()
-            leg, self.is_draining = self._before_model(None), False
+            leg = self._give_up(self._now.checkpoint_id) if self.turn.gave_up else self._before_model(None)
+            self.is_draining = False
             return leg or Leg(None, None)
 
     def take_events(self) -> list[Mapping[str, Any]]:
@@ -149,9 +155,9 @@ class GraphHost(Host):
 
     # What the nodes ask.
 
-    def answer(self, call: ToolCall) -> Answer:
-        answer = super().answer(call)
-        self.is_draining = self.turn.rewind_asked
+    def answer(self, call: ToolCall, cancelled: threading.Event | None) -> Answer:
+        answer = super().answer(call, cancelled)
+        self.is_draining = self.turn.rewind_asked or self.turn.gave_up
         return answer
 
     def tool_starts(self, call: ToolCall) -> None:
@@ -184,6 +190,10 @@ class GraphHost(Host):
         self.turn.mark(here)
         return self._next_leg(here)
 
+    def _give_up(self, here: str) -> Leg | None:
+        leg = self._finish(here)
+        return leg and replace(leg, drops_nodes=self._has_ended)
+
     def _next_leg(self, here: str | None, goto: str | tuple[()] = ()) -> Leg:
         restored, appended = self._restored, self._appended
         self._restored, self._appended = None, []
@@ -211,7 +221,7 @@ class GraphHost(Host):
 
 
 class Control(RunControl):
-    """Drains for a rewind, as well as for whatever the caller's own control asks."""
+    """Drains for a rewind or to give up, as well as for whatever the caller's own control asks."""
 
     def __init__(self, host: GraphHost, callers: RunControl | None) -> None:
         super().__init__()

@@ -45,10 +45,10 @@ class Host(Harness):
     def messages(self) -> Sequence[Any]:
         """Those in the state that the running nodes were given."""
 
-    def answer(self, call: ToolCall) -> Answer:
+    def answer(self, call: ToolCall, cancelled: threading.Event | None) -> Answer:
         """Run one of AgentRewind's own tools."""
         batch, stop = _messages.last_calls(_messages.transcript(self.messages)), self._settings.stop
-        answer = self.turn.answer(call, batch if any(each.id == call.id for each in batch) else (), stop)
+        answer = self.turn.answer(call, batch if any(each.id == call.id for each in batch) else (), stop or cancelled)
         if stop and stop.is_set():
             raise KeyboardInterrupt
         return answer

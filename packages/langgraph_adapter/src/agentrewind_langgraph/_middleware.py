@@ -24,7 +24,7 @@ from agentrewind_langgraph._host import ModelWait, host_of_tool
 from agentrewind_langgraph._internals import Loop
 from agentrewind_langgraph._settings import PathName, Workspace, checked_settings
 from agentrewind_langgraph._shells import covering
-from agentrewind_langgraph._tools import rewind_tools
+from agentrewind_langgraph._tools import is_chosen_by_config, rewind_tools
 
 type _Request = ModelRequest[Any]
 type _Response = ModelResponse[Any]
@@ -43,7 +43,7 @@ class RewindState(AgentState[Any]):
 
 
 class RewindMiddleware(AgentMiddleware[RewindState, Any]):
-    """Checkpoints the state and the workspace before each model call, and adds the two tools. List it first.
+    """Checkpoints the state and the workspace before each model call, and adds the tools. List it first.
 
     `workspace` is a directory or a `Container`, or a function from the thread id to one. `carry` names state keys
     that only go forward, such as your own count of spending. `shell` adds a persistent bash in the workspace.
@@ -91,9 +91,11 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
     async def abefore_agent(self, state: RewindState, runtime: Runtime[Any]) -> None:
         await asyncio.to_thread(self._host().enter, state)
 
+    @hook_config(can_jump_to=["end"])
     def before_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
         return self._host().before_model(state)
 
+    @hook_config(can_jump_to=["end"])
     async def abefore_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
         return await asyncio.to_thread(self._host().before_model, state)
 
@@ -102,7 +104,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         if (added := host.before_request(request.state, request.messages)) is None:
             return _skipped(host)
         with _setting(_model_wait, ModelWait(host)):
-            return _replied(host, added, handler(request.override(messages=[*request.messages, *added])))
+            return _replied(host, added, handler(_to_send(request, host, added)))
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
@@ -111,7 +113,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         if (added := await asyncio.to_thread(host.before_request, request.state, request.messages)) is None:
             return _skipped(host)
         with _setting(_model_wait, ModelWait(host)):
-            return _replied(host, added, await handler(request.override(messages=[*request.messages, *added])))
+            return _replied(host, added, await handler(_to_send(request, host, added)))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
@@ -170,6 +172,12 @@ def _setting[T](variable: ContextVar[T], value: T) -> Iterator[None]:
         yield
     finally:
         variable.reset(outer)
+
+
+def _to_send(request: _Request, host: AgentHost, added: list[AnyMessage]) -> _Request:
+    """Only the turn knows which tools work in this thread's workspace, and with the config that its run has kept."""
+    tools = [tool for tool in request.tools if not is_chosen_by_config(tool) or tool.name in host.offered]
+    return request.override(messages=[*request.messages, *added], tools=tools)
 
 
 def _skipped(host: AgentHost) -> _Response:

@@ -21,10 +21,16 @@ from agentrewind_langgraph._agent.steering import ModelFailed, Steering
 
 _PROMPT = (
     "You are a careful software engineer working in a repository. Use the shell to read, change and test it. "
-    "A checkpoint of the files and of this conversation is saved before each of your turns. If you destroy "
-    "something, or find that an early choice was wrong, use list_checkpoints and rewind instead of piling up "
-    "repairs. When the task is done and verified, reply with a short summary and no tool call."
+    "A checkpoint of the files and of this conversation is saved before each of your turns. {advice}"
+    "When the task is done and verified, reply with a short summary and no tool call."
 )
+_ADVICE = {
+    ("list_checkpoints", "rewind"): "If you destroy something, or find that an early choice was wrong, use {} instead "
+    "of piling up repairs. ",
+    ("read_checkpoint",): "To see or get back a file as it was, use {}. ",
+    ("find_break",): "If a command used to pass, {} finds the step that broke it. ",
+    ("give_up",): "If the checks cannot be made to pass, say why with {}. ",
+}
 
 
 def work(job: Job, client: BaseChatModel) -> str:
@@ -45,7 +51,7 @@ def work(job: Job, client: BaseChatModel) -> str:
     middleware: list[Any] = [rewinding, _limit(job.options.max_steps), Steering(client, caller)]
     # `shell=True` would list it first, and providers bind a saved run's reasoning to the order of its tools.
     shell, *_ = rewind_tools(shell=True)
-    agent = create_agent(client, [shell], system_prompt=_PROMPT, middleware=middleware)
+    agent = create_agent(client, [shell], system_prompt=_prompt(job), middleware=middleware)
     task: Any = {"messages": [("user", job.options.task)] if job.options.task else []}
 
     say(f"Run {job.name} in {job.place}, with {job.model}.")
@@ -66,6 +72,12 @@ def work(job: Job, client: BaseChatModel) -> str:
         if caller.tokens != Tokens():
             say(str(caller.tokens))
     return display.status
+
+
+def _prompt(job: Job) -> str:
+    offered = {tool.name for tool in rewind_tools(job.config, workspace=job.workspace)}
+    advice = (text.format(" and ".join(tools)) for tools, text in _ADVICE.items() if offered.issuperset(tools))
+    return _PROMPT.format(advice="".join(advice))
 
 
 def _limit(steps: int) -> Any:
