@@ -65,6 +65,7 @@ def bisect(
     script = _script(command)
     with open_history(name, store) as history:
         bisection.line_between(history, good, bad)
+        _tell("Saving the present." if in_place else "Making a scratch copy of the workspace.")
         with _place(history, in_place) as place:
             found = bisection.bisect(
                 place, bisection.as_git_does(place, script, inf), good=good, bad=bad, progress=_tell
