@@ -22,6 +22,7 @@ from agentrewind._store import gc, tables
 from agentrewind._store.objects import Objects
 from agentrewind._store.store import Store
 from agentrewind.docker import Container
+from tests.command import COMMAND
 from tests.core.mirror.support import files, noise, output_of, push
 from tests.minimal.harness import Minimal
 from tests.oracle import listing
@@ -212,6 +213,25 @@ def test_a_half_rewound_run_arrives_as_it_was_before(job, workspace, url, there,
     assert there.pull(url)["head"] == 2
     with there.open():
         assert (there.workspace / "app.py").read_text() == "new"
+
+
+def test_a_run_that_is_being_probed_in_place_arrives_in_its_present(job, workspace, url, there):
+    (workspace / "app.py").write_text("unsaved")
+    with Run.open("job", workspace) as run:
+        assert run.exec(0, f"{COMMAND} push job {url}", in_place=True).exit_code == 0
+    assert there.pull(url)["head"] == 1
+    assert (there.workspace / "app.py").read_text() == "unsaved"
+
+
+def test_a_restore_can_be_undone_where_it_arrives(job, workspace, url, there):
+    with Run.open("job", workspace) as run:
+        run.restore(0, workspace / "app.py")
+    push(url)
+    there.pull(url)
+    assert (there.workspace / "app.py").read_text() == "old"
+    with there.open() as run:
+        run.undo()
+    assert (there.workspace / "app.py").read_text() == "new"
 
 
 @pytest.fixture

@@ -3,8 +3,10 @@ import threading
 import pytest
 
 from agentrewind._sandbox.local import namespace
-from tests.core.files.support import write
+from agentrewind.adapter import Remote
+from tests.core.files.support import texts, write
 from tests.core.past.support import modelled, require_namespaces, wait_for
+from tests.core.run.test_move import execute
 
 STEPS = "echo sound > app", "touch early", "echo broken > app", "touch late"
 CHECK = 'echo "it is $(cat app)"; grep -q sound app'
@@ -81,6 +83,15 @@ def test_a_model_never_has_this_machines_files_moved(workspace, monkeypatch):
     assert not (workspace.parent / "ran").exists()
 
 
+@pytest.mark.parametrize("is_here", [False, True])
+def test_it_runs_in_a_remote_sandbox_unless_that_is_this_machine(workspace, is_here):
+    with modelled(Remote(execute, str(workspace), is_here=is_here)) as model:
+        model.sh(*STEPS)
+        assert ("last good checkpoint is 2" in model.ask("find_break", command=CHECK).text) != is_here
+        assert model.gets("read_checkpoint", checkpoint=1, path="app") == "sound\n"
+    assert texts(workspace) == {"app": "broken\n", "early": "", "late": ""}
+
+
 def test_in_a_container_it_runs_alone_and_with_no_process_of_the_run(container):
     with modelled(container.workspace) as model:
         model.sh(*STEPS)
@@ -95,7 +106,7 @@ def test_in_a_container_it_runs_alone_and_with_no_process_of_the_run(container):
         assert "last good checkpoint is 2" in model.gets("find_break", command=CHECK)
 
 
-def test_a_model_never_has_a_mounted_directory_of_this_machine_lose_a_file(start_container, workspace):
+def test_a_directory_that_is_mounted_in_a_container_ends_as_it_was(start_container, workspace):
     box = start_container("--volume", f"{workspace}:/work")
     with modelled(box.workspace) as model:
         model.sh(*STEPS)
