@@ -14,7 +14,8 @@ from agentrewind_openhands import RewindAgent
 
 url, directory, model, task = sys.argv[1:]
 llm = LLM(model=model, api_key=os.environ["LLM_API_KEY"], base_url=os.environ.get("LLM_BASE_URL"))
-agent = RewindAgent(llm=llm, tools=get_default_tools(enable_browser=False), config={"max_rewinds": 5})
+# All of AgentRewind's tools. Some read, write and run things past any guard on your own, so they are off by default.
+agent = RewindAgent(llm=llm, tools=get_default_tools(enable_browser=False), config={"tools": "all", "max_rewinds": 5})
 workspace = Workspace(host=url, working_dir=directory, api_key=os.environ.get("SESSION_API_KEY"))
 conversation = Conversation(agent=agent, workspace=workspace)
 conversation.send_message(task)

@@ -205,7 +205,7 @@ def test_only_what_changes_during_the_model_call_is_someone_elses(start, workspa
 
     chat = start(mode=mode, hook_config=hook("PreToolUse", "touch by-hook"), callbacks=[callback])
     requests = chat.play(meanwhile((workspace / "by-person").touch, sh("true")), rewind(0), "Done.")
-    assert "Files put back: by-callback, by-hook" in last(requests[2])
+    assert "Files removed: by-callback, by-hook" in last(requests[2])
     assert os.listdir(workspace) == ["by-person"]
 
 
@@ -219,7 +219,7 @@ class Offloading(NoOpCondenser):
 
 def test_what_an_own_condenser_writes_is_the_agents(start, workspace):
     chat = start(agent={"condenser": Offloading(path=str(workspace / "offloaded"))})
-    assert "Files put back: offloaded" in last(chat.play(rewind(0), "Done.")[1])
+    assert "Files removed: offloaded" in last(chat.play(rewind(0), "Done.")[1])
 
 
 def test_what_a_hook_wrote_stays_while_its_call_awaits_confirmation(start, workspace):
@@ -375,7 +375,7 @@ def test_a_message_that_a_hook_blocks_runs_no_checks_and_no_model(start, tmp_pat
 def test_a_persistence_directory_inside_the_workspace_is_left_alone(start, workspace, where):
     chat = start(persistence_dir=workspace / where)
     requests = chat.play(sh("touch x"), rewind(0), "Done.")
-    assert "Files put back: x\n" in f"{last(requests[2])}\n"
+    assert "Files removed: x\n" in f"{last(requests[2])}\n"
     again = start(persistence_dir=workspace / where, conversation_id=chat.state.id)
     assert len(again.state.events) == len(chat.state.events)
     assert again.play("Done.")[0]["messages"][:3] == requests[2]["messages"]
@@ -451,4 +451,4 @@ def test_a_step_taken_by_hand_is_a_turn(start, model, workspace):
 def test_the_example(model, workspace):
     model.script[:] = [typed("touch junk"), rewind(0), FINISH]
     assert "'status': 'finished'" in run_example("openhands_sdk.py", model, workspace, "openai/scripted", "Do it.")
-    assert "Files put back: junk" in last(model.requests[2])
+    assert "Files removed: junk" in last(model.requests[2])

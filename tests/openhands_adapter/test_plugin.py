@@ -79,6 +79,7 @@ def test_the_example(installed, model, workspace):
     env = model_variables(model) | in_home(installed[0])
     shown = subprocess.check_output(command, env=env, input=typing, text=True)
     assert "0: terminal(touch junk)" in shown
+    assert "read_checkpoint" in str(model.requests[0]["tools"])
     assert "No junk." in last(model.requests[2])
     assert not os.listdir(workspace)
 

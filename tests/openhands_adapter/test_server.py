@@ -33,7 +33,7 @@ def test_a_rewind_and_then_another_after_the_server_has_restarted(model, tmp_pat
         first = remote.play(typed("MODE=good; touch good"), typed("MODE=bad; touch bad"), rewind(1, "ALPHA"), FINISH)
         remote.sh("true")
         assert first[3]["messages"][:-1] == first[1]["messages"]
-        assert "Files put back: bad\n" in f"{last(first[3])}\n"
+        assert "Files removed: bad\n" in f"{last(first[3])}\n"
         assert any("touch bad" in event.model_dump_json() for event in remote.conversation.state.events)
     with on_loopback(tmp_path) as url, Remote(url, model, workspace, resume=remote.conversation.id) as remote:
         requests = remote.play(typed("echo $MODE; ls -d *d"), FINISH, say="/rewind 2 BETA")
@@ -86,4 +86,4 @@ def test_two_conversations_take_turns_on_one_directory_but_not_at_once(server, m
 def test_the_example(server, model, workspace):
     model.script[:] = [typed("touch junk"), rewind(0), FINISH]
     run_example("openhands_server.py", model, server, workspace, "openai/scripted", "Do the task.")
-    assert "Files put back: junk" in last(model.requests[2])
+    assert "Files removed: junk" in last(model.requests[2])

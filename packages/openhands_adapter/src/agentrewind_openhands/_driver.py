@@ -6,11 +6,11 @@ from openhands.sdk import LLMSummarizingCondenser
 from openhands.sdk.conversation.state import ConversationExecutionStatus as Status
 from openhands.sdk.event import PauseEvent
 
-from agentrewind.adapter import ToolCall, Turn
+from agentrewind.adapter import Turn
 from agentrewind_openhands._command import USAGE, Command
 from agentrewind_openhands._harness import ConversationHarness
 from agentrewind_openhands._settings import NAME
-from agentrewind_openhands._tools import LIST, REWIND
+from agentrewind_openhands._tools import REWIND
 
 
 class Driver:
@@ -72,10 +72,10 @@ class Driver:
             harness.reject(pending, "It came after `finish`.")
         if self._carry_out(harness.commands()):
             return
-        if self.turn.rewind_asked:
-            self.turn.before_model()
-        elif finished:
+        if self.turn.gave_up or (finished and not self.turn.rewind_asked):
             self._finish(by_model=True)
+        if not self._is_over and self.turn.rewind_asked:
+            self.turn.before_model()
 
     def close(self, status: Status | None) -> None:
         """`status` is how the SDK's loop ended, unless it raised."""
@@ -114,7 +114,7 @@ class Driver:
         if self.harness.is_blocked(command.event.id):
             return "Nothing was rewound. A hook blocked the command."
         if not command.arguments:
-            return f"{self.turn.answer(ToolCall(command.event.id, LIST, {})).text}\n\n{USAGE}"
+            return f"{self.turn.list_checkpoints()}\n\n{USAGE}"
         refusal = self.turn.rewind(*request) if (request := command.request()) else USAGE
         return refusal and f"Nothing was rewound. {refusal}"
 

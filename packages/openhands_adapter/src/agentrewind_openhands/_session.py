@@ -79,7 +79,9 @@ class Session:
         with turn.tool(call):
             if _tools.is_ours(tool):
                 batch = [call_of(each) for each in driver.harness.pending()] if driver else []
-                return [_tools.result(event, turn.answer(call, batch))]
+                with _tools.interruptible(tool) as stop:
+                    answer = turn.answer(call, batch, stop)
+                return [_tools.result(event, answer, conversation.state.secret_registry.mask_secrets_in_output)]
             executor = tool and tool.executor
             if (terminal := self._find_terminal(conversation)) and terminal.executor is executor:
                 return terminal.execute(turn, conversation, event, run)

@@ -47,7 +47,8 @@ class Settings:
     def tool_schemas(self, state: ConversationState) -> list[dict[str, Any]]:
         """The SDK asks for an agent's tools before there is a turn to ask."""
         saved = None if self.config else saved_run(_run_name(state), self.store)
-        return tool_schemas(saved.config if saved else self.config, shell=self.container is not None)
+        config = saved.config if saved else self.config
+        return tool_schemas(config, shell=self.container is not None, workspace=self.workspace(state))
 
     def open(self, state: ConversationState, harness: Harness, inside: Turn | None) -> Turn:
         return Turn.open(
