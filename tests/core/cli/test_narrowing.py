@@ -99,7 +99,6 @@ def test_what_is_folded_is_not_read_but_is_in_the_json_and_shows_when_named(work
     assert names(0, 1, "--", "env") == [f"added {path}" for path in sorted(VENV)]
     assert in_process("diff", "job", 0, 1, "--", "env/lib/six.py").endswith("+six\n")
     with open_history("job", None) as history:
-        assert list(differences.patch_lines(history, 0, 1)) == whole.splitlines()
         assert [each.path for each in differences.changes_between(history, 0, 1) if each.patch] == ["z.py"]
         assert differences.changes_between(history, 0, None, ["env/lib/six.py"])[0].patch.endswith("+six\n")
 

@@ -16,6 +16,7 @@ from agentrewind import RewindError, Run
 from agentrewind._sandbox.local import namespace
 from tests.core.files.support import Agent, identities, round_trip, texts, write
 from tests.core.past.support import require_namespaces
+from tests.oracle import listing
 
 NOBODY = 65534
 
@@ -91,6 +92,18 @@ def test_a_user_probes_on_a_scratch_copy_as_themselves(workspace, as_user):
             seen = run.exec(0, "cat file cache/0; rm cache/0 file; id -u; touch shut/more 2>/dev/null")
             assert seen == (1, f"oldx{os.geteuid()}\n") and identities(workspace) == before
         assert not list(workspace.with_name("store").glob("scratch/*"))
+
+
+def test_what_a_probe_in_place_makes_unreadable_goes_back_too(workspace, as_user):
+    @as_user
+    def _():
+        write(workspace, {"file": "old", "dir/deep/file": "old"})
+        with Run.open("run", workspace) as run:
+            run.checkpoint()
+            write(workspace, {"file": "new", "dir/deep/file": "new"})
+            before = listing(workspace)
+            run.exec(0, "mkdir litter; chmod 0 file litter dir/deep/file dir/deep; chmod 600 dir", in_place=True)
+            assert listing(workspace) == before
 
 
 def chmod(top, mode, *names):

@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from tests.core.files.support import texts, write
+from tests.core.files.support import commit, git, repository, texts, write
 from tests.core.past.support import modelled
 from tests.oracle import listing
 
@@ -41,12 +41,25 @@ def test_as_with_cp_a_directory_keeps_its_other_files_and_takes_a_file_by_its_na
     write(workspace, {"src/a": "old", "top": "top"})
     with modelled(workspace) as model:
         model.sh("echo -n new | tee src/{a,b}")
-        assert "1 path(s) there that the checkpoint lacks were left" in copy(model, "src", "src")
+        assert "It replaced: src/a\n1 path(s) there that the checkpoint lacks" in copy(model, "src/", "src/")
+        assert copy(model, "src", "fresh/").endswith("to fresh/src.")
         assert copy(model, "top", "src").endswith("to src/top.")
         assert copy(model, "top", "fresh/").endswith("to fresh/top.")
         refusal = model.is_refused("read_checkpoint", checkpoint=0, path="src", copy_to="top")
         assert "top is a file now, but src is a directory" in refusal
-    assert texts(workspace) == {"src/a": "old", "src/b": "new", "src/top": "top", "fresh/top": "top", "top": "top"}
+    copies = {"src/a": "old", "fresh/src/a": "old", "src/top": "top", "fresh/top": "top"}
+    assert texts(workspace) == copies | {"src/b": "new", "top": "top"}
+
+
+def test_a_repository_that_is_there_keeps_its_history_and_a_lost_one_comes_back(workspace):
+    repository(workspace)
+    lost = repository(workspace / "sub")
+    with modelled(workspace) as model:
+        model.sh("rm -rf sub")
+        latest = commit(workspace, {"first": "2"})
+        copy(model, ".", "./")
+    assert texts(workspace) == {"first": "1", "sub/first": "1"}
+    assert (git(workspace, "rev-parse", "HEAD"), git(workspace / "sub", "rev-parse", "HEAD")) == (latest, lost)
 
 
 def test_nothing_is_written_outside_through_a_link_or_over_what_is_excluded(workspace, tmp_path):

@@ -1,9 +1,11 @@
 import threading
+from functools import partial
 
 import pytest
 
 from agentrewind._sandbox.local import namespace
 from agentrewind.adapter import Remote
+from tests.boxes import docker
 from tests.core.files.support import texts, write
 from tests.core.past.support import modelled, require_namespaces, wait_for
 from tests.core.run.test_move import execute
@@ -56,6 +58,27 @@ def test_the_answer_is_bounded(workspace):
         model.sh("for n in {1..50}; do seq 9999 > file-$n; done")
         answer = model.gets("find_break", command="seq 999999; test ! -e file-1")
     assert len(answer) < 8_000 and "[cut]" in answer and answer.endswith("999999\nExit code 1.")
+
+
+def test_the_change_shows_no_file_that_the_agent_may_not_read(start_container):
+    box = start_container("--user=1000:1000")
+    as_root = partial(docker, "exec", "-u0", box.name, "bash", "-ec")
+    as_root("mkdir -p /work; chown 1000 /work")
+    with modelled(box.workspace) as model:
+        model.sh(*STEPS[:3])
+        as_root("umask 077; echo SECRET > /work/key")
+        answer = model.gets("find_break", command=CHECK)
+    assert "+broken" in answer and "added key" in answer and "SECRET" not in answer
+
+
+def test_the_change_shows_no_file_that_has_been_excluded_since(workspace):
+    with modelled(workspace) as model:
+        model.sh(STEPS[0], "echo broken > app; echo SEC''RET > .env")
+        model.turn.before_model()
+        harness, harness.token = model.harness, model.turn.token
+    with harness.open("run", workspace, config={"tools": "all", "exclude": [".env"]}) as model.turn:
+        answer = model.gets("find_break", command=CHECK)
+    assert "+broken" in answer and "SECRET" not in answer
 
 
 def test_a_probe_lacks_the_variables_that_are_withheld_from_the_agent(box, monkeypatch):

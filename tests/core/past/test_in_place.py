@@ -2,14 +2,16 @@
 
 import json
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from agentrewind import RewindError, Run
 from tests.boxes import LocalBox, state
 from tests.command import COMMAND, agentrewind
-from tests.core.files.support import texts, write
+from tests.core.files.support import commit, git, repository, texts, write
 from tests.core.past.support import modelled, steps, wait_for
 from tests.core.run.faults import CtrlC, Kill, in_child, sweep
 from tests.oracle import listing
@@ -65,6 +67,57 @@ def test_it_is_refused_while_a_service_runs_or_the_run_is_live_elsewhere(workspa
             run.bisect("touch ../ran", in_place=True)
         assert agentrewind("exec", "run", 0, "--in-place", "touch ../ran", check=False).returncode == 1
     assert not (workspace.parent / "ran").exists()
+
+
+def test_it_is_refused_while_another_program_has_a_database_open(workspace):
+    with closing(sqlite3.connect(workspace / "app.db")) as db, Run.open("run", workspace) as run:
+        db.executescript("create table t(x)")
+        run.checkpoint()
+        with pytest.raises(RewindError, match=r"app\.db \(in use by .*Close it first"):
+            run.exec(0, "touch ../ran", in_place=True)
+    assert not (workspace.parent / "ran").exists()
+
+
+def test_the_result_names_a_file_that_could_not_move(workspace):
+    with Run.open("run", workspace) as run:
+        steps(run, LocalBox(workspace), *SCRIPTS)
+        with open(workspace / "app", "a"):
+            summary = run.bisect("grep -q sound app", in_place=True).summary
+    assert "These stayed as they are now, which may have decided it: app (in use by" in summary
+
+
+def test_a_socket_or_too_much_output_that_a_probe_leaves_goes_too(box):
+    with Run.open("run", box.workspace, config={"max_files": 50} if isinstance(box, LocalBox) else {}) as run:
+        steps(run, box, *SCRIPTS)
+        before = box.sh("ls")
+        found = run.bisect("mkdir out && mkfifo out/pipe && touch out/{1..60} && grep -q sound app", in_place=True)
+        assert found.last_good == 2 and box.sh("ls") == before
+        if isinstance(box, LocalBox):
+            box.sh("touch {1..60}")
+            with pytest.raises(RewindError, match="max_files"):
+                run.checkpoint()
+
+
+def test_git_cannot_lose_a_worktrees_later_commits(workspace, tmp_path):
+    repository(tmp_path / "main")
+    git(tmp_path / "main", "worktree", "add", "-b", "work", workspace)
+    with Run.open("run", workspace) as run:
+        run.checkpoint()
+        latest = commit(workspace, {"first": "2"})
+        LocalBox(workspace).sh("echo staged > more; git add more")
+        run.checkpoint()
+        assert run.exec(0, "git gc -q --prune=now; cat first", in_place=True) == (0, "1")
+    assert (git(workspace, "rev-parse", "HEAD"), git(workspace, "status", "--short")) == (latest, "A  more")
+    git(workspace, "fsck")
+
+
+def test_what_could_not_be_put_back_is_named(workspace, caplog):
+    with Run.open("run", workspace) as run:
+        steps(run, LocalBox(workspace), *SCRIPTS)
+        holder = "while [ ! -e ../begun ]; do sleep 0.01; done; exec 3>> app; touch ../held; read"
+        with subprocess.Popen(["bash", "-c", holder], cwd=workspace, stdin=subprocess.PIPE):
+            run.exec(1, "touch ../begun; while [ ! -e ../held ]; do sleep 0.01; done", in_place=True)
+    assert "Not all is as it was before the probe, at checkpoint 4" in caplog.text and "app (in use" in caplog.text
 
 
 def test_what_is_saved_in_the_workspace_during_a_probe_is_not_lost(workspace, store):

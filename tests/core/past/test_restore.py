@@ -148,7 +148,7 @@ def test_an_idle_agent_is_told_when_it_resumes_and_of_the_undo_too(workspace):
         harness.say("Go on.")
         talk = list(harness.messages)
         with harness.open("run", workspace) as model.turn:
-            assert "Files put back: a" in model.next_sees()
+            assert model.next_sees().endswith("Files put back: a")
             harness.token = model.turn.token
         assert harness.messages[:-1] == talk and texts(workspace) == {"a": text}
 
@@ -162,6 +162,49 @@ def test_the_models_rewind_keeps_what_a_person_restored(workspace):
             [model.next_sees(), model.harness.messages[-2].text]
         )
     assert texts(workspace) == {"a": "good"}
+
+
+@pytest.mark.parametrize("added", [{}, {"new/mine": "mine"}], ids=["alone", "beside their own file"])
+def test_a_restore_that_was_undone_does_not_make_the_agents_work_the_persons(workspace, added):
+    good = {"a": "good", "lost/x": "good", "kept/gone": "good"}
+    write(workspace, good)
+    with modelled(workspace) as model:
+        model.sh("echo broken > a; rm -r lost kept/gone; mkdir new; touch new/junk")
+        in_process("restore", "run", 0, ".")
+        model.sh("true")
+        in_process("undo", "run")
+        assert "undid their last restore" in model.next_sees()
+        with model.turn.waiting():
+            write(workspace, added)
+        model.gets("rewind", checkpoint=0, lesson="No.")
+        assert ("someone else" in model.next_sees()) == bool(added)
+    assert texts(workspace) == good | added
+
+
+def test_undo_withdraws_what_is_still_queued_and_leaves_the_last_rewind(workspace):
+    with modelled(workspace) as model:
+        model.sh("touch abandoned")
+        model.gets("rewind", checkpoint=0, lesson="No.")
+        model.sh("echo -n work > a")
+        for request in (["restore", "run", 0, "a"], ["rewind", "run", 0]):
+            in_process(*request)
+            assert "Would withdraw" in in_process("undo", "run", "--dry-run")
+            assert "Withdrew" in in_process("undo", "run")
+        model.turn.before_model()
+    assert texts(workspace) == {"a": "work"}
+
+
+def test_a_file_is_not_restored_over_a_repository_that_was_not_named(workspace):
+    write(workspace, {"sub": "a file"})
+    with Run.open("run", workspace) as run:
+        steps(run, LocalBox(workspace), "rm sub; git init -q sub; touch sub/x")
+        with pytest.raises(RewindError, match=r"name sub/\.git too"):
+            run.restore(0, "sub")
+        assert texts(workspace) == {"sub/x": ""}
+        run.restore(0, "sub", "sub/.git")
+        assert texts(workspace) == {"sub": "a file"}
+        run.undo()
+        assert (workspace / "sub/.git/HEAD").exists()
 
 
 def test_a_restore_that_is_killed_happens_whole_or_not_at_all(tmp_path):

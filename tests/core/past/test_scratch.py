@@ -66,6 +66,35 @@ def test_what_is_excluded_is_there_as_it_is_now_and_cannot_be_harmed(workspace, 
         assert identities(workspace) == before
 
 
+@pytest.mark.parametrize("count", [2, 300], ids=["small", "large"])
+@pytest.mark.parametrize("harm", ["echo x >> deep/cache/0; touch deep/cache/new", "rm -rf deep", "mv deep away"])
+def test_no_probe_finds_what_an_earlier_one_did_to_excluded_paths(workspace, here, count, harm):
+    write(workspace, {f"deep/cache/{n}": "now" for n in range(count)})
+    with Run.open("run", workspace, config={"exclude": ["cache/", "*.log"]}) as run:
+        steps(run, here, "touch a", "touch bad", "touch b")
+        is_fresh = "test $(cat deep/cache/0) = now -a ! -e deep/cache/new -a ! -e away -a ! -e x.log || exit 200"
+        assert run.bisect(f"{is_fresh}; touch x.log; {harm}; test ! -e bad").last_good == 1
+
+
+def test_a_link_that_a_probe_leaves_leads_no_write_outside(workspace, here, tmp_path):
+    write(workspace, {"deep/.env": "now"})
+    write(tmp_path, {"outside/.env": "theirs"})
+    with Run.open("run", workspace, config={"exclude": [".env"]}) as run:
+        steps(run, here, "touch bad")
+        command = f"grep -q now deep/.env || exit 200; rm -r deep; ln -s {tmp_path}/outside deep; test ! -e bad"
+        assert run.bisect(command).last_good == 0
+    assert texts(tmp_path / "outside") == {".env": "theirs"}
+
+
+def test_a_command_that_never_passes_is_told_what_is_different_here(workspace, here):
+    write(workspace, {f"build/{n}": "" for n in range(300)})
+    here.sh("mkfifo pipe")
+    with Run.open("run", workspace, config={"exclude": ["build/"]}) as run:
+        run.checkpoint()
+        summary = run.bisect("rm -r build").summary
+    assert all(words in summary for words in ("fresh bash", "or renamed: build.", "absent here: pipe."))
+
+
 def test_git_in_a_worktree_sees_the_head_of_then_and_cannot_move_the_real_one(workspace, tmp_path):
     first = repository(tmp_path / "main")
     git(tmp_path / "main", "worktree", "add", "-b", "work", workspace)

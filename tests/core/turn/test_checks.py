@@ -13,7 +13,7 @@ def test_own_feedback_hides_the_command_and_its_output(agent):
 
 def test_a_check_that_hangs_is_stopped(agent):
     agent.config = {"checks": [{"run": "test -e a || sleep 600", "timeout": 1}]}
-    assert "stopped after 1 s" in last(agent.play("Done.", sh("touch a"), "Done.")[1])
+    assert "Stopped after 1 s" in last(agent.play("Done.", sh("touch a"), "Done.")[1])
 
 
 def test_five_same_failures_end_the_run_and_name_the_best_checkpoint(agent, workspace, plug_in):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 # Control characters, direction overrides, and the surrogates that stand for undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+NOT_ENCODABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+"""What no path or command can hold. Of the surrogates, only those that stand for undecodable bytes can."""
 
 
 def printable(text: str) -> str:

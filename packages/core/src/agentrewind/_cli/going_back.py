@@ -27,7 +27,7 @@ from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import workspace_of
 from agentrewind._run.rewind import Request
 from agentrewind._sandbox.sandbox import SandboxGone
-from agentrewind._store.records import RewindRecord
+from agentrewind._store.records import RequestRecord, RewindRecord
 from agentrewind._store.state import ContextDue
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
@@ -77,9 +77,24 @@ def undo(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Go back to just before the last rewind or restore."""
+    """Go back to just before the last rewind or restore, or withdraw one that is still queued."""
     with open_history(name, store) as history:
-        _go_back(history, rewinding.undo_request(history), keep_mine, dry_run, as_json)
+        if waiting := queue.last(history):
+            _withdraw(history, waiting, dry_run, as_json)
+        else:
+            _go_back(history, rewinding.undo_request(history), keep_mine, dry_run, as_json)
+
+
+def _withdraw(history: History, waiting: RequestRecord, dry_run: bool, as_json: bool) -> None:
+    request = f"{'restore from' if waiting.paths else 'rewind to'} checkpoint {waiting.target}"
+    if not (dry_run or queue.withdraw(history, waiting)):
+        raise RewindError(f"The {request} has just begun. Undo it once it is done.")
+    if as_json and dry_run:
+        say_json({"changes": [], "effects": []})
+    elif as_json:
+        say_json({"queued": False, "withdrawn": True, "checkpoint": waiting.target})
+    else:
+        say(f"{'Would withdraw' if dry_run else 'Withdrew'} the {request}, which was still queued.")
 
 
 def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run: bool, as_json: bool) -> None:

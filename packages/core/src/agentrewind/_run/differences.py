@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -20,6 +20,8 @@ from agentrewind._text import shown
 
 type Paths = Sequence[str | os.PathLike[str]]
 """As someone named them. None at all stands for everything."""
+
+type MayRead = Callable[[Trees, Snapshot, bytes], bool]
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,13 @@ class Comparison:
         plain = changes.names((change.path for change in self.unfolded), label)
         return plain + [f"{label(directory)}/ ({folds.tally(inside)})" for directory, inside in bulk]
 
-    def lines(self, *, names_only: bool = False) -> Iterator[str]:
+    def lines(self, *, names_only: bool = False, may_read: MayRead = lambda *_: True) -> Iterator[str]:
         """What `diff` prints. The bulk comes last."""
         width, history = 8 if names_only else 0, self._history
         for change in self.unfolded if names_only else images.fetched(history.store, history.run, self.unfolded):
             yield f"{folds.status(change):{width}} {self.label(change)}"
-            yield from () if names_only else self._patch(change)
+            if not names_only and all(may_read(self._trees, side, change.path) for side in self._sides):
+                yield from self._patch(change)
         for directory, inside in self.folded.items():
             yield f"{'folded':{width}} {self._history.label(directory)}/ ({folds.tally(inside)})"
 
@@ -124,12 +127,6 @@ def compare(history: History, old: int, new: int | None, paths: Paths = ()) -> C
 def changes_between(history: History, old: int, new: int | None, paths: Paths = ()) -> list[Change]:
     with history.store.using():
         return compare(history, old, new, paths).described()
-
-
-def patch_lines(history: History, old: int, new: int | None) -> Iterator[str]:
-    """It uses the store until it ends or is closed."""
-    with history.store.using():
-        yield from compare(history, old, new).lines()
 
 
 def step_ends(history: History) -> list[CheckpointRecord]:

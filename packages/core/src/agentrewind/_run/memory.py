@@ -127,7 +127,10 @@ def _carried_to(rewind: RewindRecord) -> str:
 
 
 def _restored_from(restore: RewindRecord) -> str:
-    return f"The user restored files from checkpoint {restore.target} (restore {restore.tag})."
+    action = (
+        "undid their last restore" if restore.kind == "undo" else f"restored files from checkpoint {restore.target}"
+    )
+    return f"The user {action} (restore {restore.tag})."
 
 
 def _restores(history: History) -> list[RewindRecord]:

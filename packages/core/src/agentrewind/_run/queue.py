@@ -31,7 +31,12 @@ def withdraw(history: History, record: RequestRecord) -> bool:
 
 def first(run: LiveRun) -> RequestRecord | None:
     with run.working():
-        return tables.first_request(run.store.db, run.history.run.id)
+        return next(iter(tables.requests(run.store.db, run.history.run.id)), None)
+
+
+def last(history: History) -> RequestRecord | None:
+    with history.store.using():
+        return next(reversed(tables.requests(history.store.db, history.run.id)), None)
 
 
 def has_rewind(run: LiveRun) -> bool:

@@ -23,6 +23,7 @@ from agentrewind._store.records import Facts
 class Copy(NamedTuple):
     path: str
     facts: Facts
+    replaced: list[str]
     others: int
     """How many paths in that directory the checkpoint does not have."""
 
@@ -49,16 +50,21 @@ def copy(run: LiveRun, number: int, path: bytes, to: str) -> Copy:
         state, present = run.observe()
         run.commit(state)
         now, then, target = _named(history, files, present, "now"), for_model(run, number), history.locate(to)
-        if not is_directory(then.require(path)) and (to.endswith("/") or is_directory(now.find(target))):
-            target = join(target, os.path.basename(path))
+        name = os.path.basename(path)
+        if is_directory(then.require(path)):
+            goes_inside = to.endswith("/") and os.path.basename(target) != name
+        else:
+            goes_inside = to.endswith("/") or is_directory(now.find(target))
+        target = join(target, name) if goes_inside and path != history.locate(".") else target
         wanted = partial.copied(now, then, path, target, files.contents, Rights.of_agent(run.sandbox))
         try:
             writes = run.environment.plan_files(present, goal := Goal(wanted, is_partial=True))
             saved = files.load(history.checkpoints[history.head or 0].files).workspace
-            for name, old, _ in writes.files[0].changes:
-                if old and not is_directory(old) and getattr(files.trees.lookup(saved, name), "ref", None) != old.ref:
+            replaced = {each: old for each, old, _ in writes.files[0].changes if old and not is_directory(old)}
+            for each, old in replaced.items():
+                if getattr(files.trees.lookup(saved, each), "ref", None) != old.ref:
                     raise RewindError(
-                        f"{files.label(name)} has changed since the last checkpoint, and that would be lost. "
+                        f"{files.label(each)} has changed since the last checkpoint, and that would be lost. "
                         "Ask again in your next step, or copy to another path."
                     )
             run.environment.restore(writes, lambda: None)
@@ -67,7 +73,7 @@ def copy(run: LiveRun, number: int, path: bytes, to: str) -> Copy:
         run.commit(run.observe()[0])
         extra = changes.visible(files.trees, files.trees.diff(then.require(path), now.find(target)))
         others = sum(change.old is None and bool(change.path) for change in extra)
-        return Copy(files.label(target), describe(files, goal, writes, ()).facts, others)
+        return Copy(files.label(target), describe(files, goal, writes, ()).facts, files.names(replaced), others)
 
 
 def _named(history: History, files: Files, ref: Ref, when: str) -> NamedFiles:

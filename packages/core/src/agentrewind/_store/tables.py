@@ -299,11 +299,12 @@ def delete_scans(db: sqlite3.Connection) -> None:
     db.execute("DELETE FROM scans")
 
 
-def first_request(db: sqlite3.Connection, run: str) -> RequestRecord | None:
+def requests(db: sqlite3.Connection, run: str) -> list[RequestRecord]:
+    """Oldest first."""
     query = "SELECT body FROM records WHERE run = ? AND kind = ? ORDER BY rowid"
     rows = db.execute(query, (run, RequestRecord.KIND)).fetchall()
     with _decoding():
-        return typed(RequestRecord, _unpack(rows[0][0])) if rows else None
+        return [typed(RequestRecord, _unpack(body)) for (body,) in rows]
 
 
 def delete(db: sqlite3.Connection, run: str, record: Record) -> bool:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
+from agentrewind._environment.processes.commands import with_ending
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import LESSON_LIMIT
@@ -103,10 +104,9 @@ class Answers:
 def shell(shells: Shells, call: ToolCall, stop: threading.Event | None) -> Answer:
     try:
         seconds = requests.seconds(call.arguments.get("timeout"))
-        exit_code, output = shells.run(call.arguments.get("command"), seconds, stop)  # type: ignore[arg-type]
+        finished = shells.run(call.arguments.get("command"), seconds, stop)  # type: ignore[arg-type]
     except RewindError as error:
         return Answer(str(error), True)
-    if exit_code == 0:
-        return Answer(output or "(no output)")
-    ending = f"Stopped after {seconds} s." if exit_code is None else f"Exit code {exit_code}."
-    return Answer(f"{output.rstrip()}\n{ending}".lstrip(), True)
+    if finished.exit_code == 0:
+        return Answer(finished.output or "(no output)")
+    return Answer(with_ending(finished, seconds), True)

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
+from agentrewind._environment.files.named_files import NamedFiles
+from agentrewind._environment.files.rights import Rights
+from agentrewind._environment.files.snapshot import Snapshot
+from agentrewind._environment.files.tree import Trees
 from agentrewind._errors import RewindError
 from agentrewind._run import differences
 from agentrewind._run.history import History
@@ -47,7 +51,7 @@ def answer(run: LiveRun, asked: Question, stopped: Callable[[], bool]) -> str:
         history = place.history
         passed = _last_passed(history, asked.check.name) if asked.check else None
         found = bisection.bisect(place, lambda: _try(place, asked, stopped), likely_good=passed)
-        lines = [found.summary, *_story(history, found)]
+        lines = [found.summary, *_story(history, found, _may_read(run))]
     outputs = (("passing", found.good_output), ("failing", found.bad_output))
     lines += [f"The {kind} output:\n{checks.shortened(text, _OUTPUT_LIMIT)}" for kind, text in outputs if text]
     return "\n".join([*lines, *place.notes])
@@ -79,7 +83,23 @@ def _try(place: Place, asked: Question, stopped: Callable[[], bool]) -> Trial:
     return trial
 
 
-def _story(history: History, found: Bisection) -> list[str]:
+def _may_read(run: LiveRun) -> differences.MayRead:
+    """No more than `read_checkpoint` would show."""
+    rights = Rights.of_agent(run.sandbox)
+
+    def may_read(trees: Trees, snapshot: Snapshot, path: bytes) -> bool:
+        files = NamedFiles(trees, snapshot, "", run.history.label, run.environment.files.rules)
+        try:
+            if entry := files.find(path):
+                rights.require_read(files, path, entry)
+        except RewindError:
+            return False
+        return True
+
+    return may_read
+
+
+def _story(history: History, found: Bisection, may_read: differences.MayRead) -> list[str]:
     """What the step did, under the number that undoes it, and how it changed the files."""
     if found.last_good is None:
         return []
@@ -87,7 +107,9 @@ def _story(history: History, found: Bisection) -> list[str]:
     steps = [f"{before.id}: {listing.happened(history, after)}" for before, after in pairwise(line)]
     story = [clip(step, 900) for step in steps[:_STEPS_LISTED]]
     story = [f"What came next, which a rewind to {found.last_good} takes back:", *story] if story else []
-    patch = list(islice(differences.patch_lines(history, found.last_good, found.first_bad), _PATCH_LINES + 1))
+    with history.store.using():
+        lines = differences.compare(history, found.last_good, found.first_bad).lines(may_read=may_read)
+        patch = list(islice(lines, _PATCH_LINES + 1))
     text = "\n".join(each[:_PATCH_LINE_LIMIT] for each in patch[:_PATCH_LINES])
     is_cut = len(patch) > _PATCH_LINES or len(text) > _PATCH_LIMIT
     return [*story, "The change:", text[:_PATCH_LIMIT] + "\n[cut]" * is_cut] if patch else story

@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from agentrewind._environment.processes import commands
+from agentrewind._environment.processes.commands import with_ending
 from agentrewind._hooks import CheckResult, Execute
 from agentrewind._plugins import emit, manager
+from agentrewind._sandbox.guest.command import Finished
 from agentrewind._store.records import CheckResults
 from agentrewind._text import clip
 
@@ -73,8 +75,7 @@ def run_one(check: "Check", workspace: str, execute: Execute) -> CheckResult:
         )
         if result is not None:
             return result
-        exit_code, output = execute(check.run, check.timeout)
+        finished = Finished(*execute(check.run, check.timeout))
     except Exception as error:
         return CheckResult(False, f"The check could not be run: {error!r}")
-    verdict = f"It was stopped after {check.timeout:g} s." if exit_code is None else f"Exit code {exit_code}."
-    return CheckResult(exit_code == 0, f"{output.rstrip()}\n{verdict}".lstrip())
+    return CheckResult(finished.exit_code == 0, with_ending(finished, check.timeout))

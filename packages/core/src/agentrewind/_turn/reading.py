@@ -10,7 +10,7 @@ from agentrewind._environment.files.tree import is_directory
 from agentrewind._errors import RewindError
 from agentrewind._run import memory, past_files, some_files
 from agentrewind._run.live import LiveRun
-from agentrewind._text import size
+from agentrewind._text import size, some
 from agentrewind._turn import requests
 from agentrewind._turn.context import ToolCall
 
@@ -79,5 +79,6 @@ def _copy(run: LiveRun, number: int, path: bytes, to: str) -> str:
     source, remarks = run.history.label(path), list(memory.facts(replace(copy.facts, reverted=None)))
     if (copy.facts.in_use or copy.facts.left) and not copy.facts.reverted:
         raise RewindError(" ".join(remarks))
+    remarks += [f"It replaced: {some(copy.replaced, 10)}"] * bool(copy.replaced)
     remarks += [f"{copy.others:,} path(s) there that the checkpoint lacks were left as they are."] * bool(copy.others)
     return "\n".join([f"Copied {source} of checkpoint {number} to {copy.path}.", *remarks])

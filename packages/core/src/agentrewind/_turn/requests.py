@@ -10,12 +10,11 @@ from agentrewind._run.memory import require_lesson
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.records import BY_THE_AGENT
 from agentrewind._store.state import ModelRequest
-from agentrewind._text import clip
+from agentrewind._text import NOT_ENCODABLE, clip
 from agentrewind._turn.context import ToolCall
 from agentrewind._turn.tools import COMMAND_SECONDS, LIST, LONGEST_COMMAND_SECONDS, parameters
 
 _LONGEST_TEXT = 20_000
-_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def rewinds_left(run: LiveRun) -> int:
@@ -46,7 +45,7 @@ def offset(value: Any) -> int:
 
 
 def text(value: Any, name: str, limit: int = _LONGEST_TEXT) -> str:
-    if not (isinstance(value, str) and value.strip()) or _NOT_TEXT.search(value):
+    if not (isinstance(value, str) and value.strip()) or NOT_ENCODABLE.search(value):
         raise RewindError(f"`{name}` must be text that is not empty, not {clip(repr(value), 40)}.")
     if len(value) > limit:
         raise RewindError(f"`{name}` has {len(value):,} characters, and the limit is {limit:,}. Shorten it.")

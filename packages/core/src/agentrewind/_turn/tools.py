@@ -30,7 +30,7 @@ _DESCRIPTIONS = {
     "instead, with no rewind. Use it to look at or get back something that you changed or deleted.",
     FIND_BREAK: "Find the step after which a command began to fail, by running it on the files of earlier "
     "checkpoints. It answers with the last good checkpoint, what the next step did, and both outputs. "
-    "Your files stay as they are.",
+    "Your files end as they are now, but it takes back no write to excluded or outside paths.",
     GIVE_UP: "End the run as failed, when the checks cannot be made to pass and no checkpoint would help.",
 }
 
@@ -80,7 +80,7 @@ def parameters(tool: str) -> dict[str, Any]:
         READ: {
             "checkpoint": checkpoint,
             "path": _typed("string", "Relative to the workspace."),
-            "copy_to": _optional({"type": "string"}, "The path to give the copy. Files of the same name are replaced."),
+            "copy_to": _optional({"type": "string"}, "The copy's path, or DIRECTORY/ to put it in. It replaces files."),
             "offset": _optional({"type": "integer"}, "Where to go on, after an answer that was cut."),
         },
         FIND_BREAK: {"command": _typed("string", command), "timeout": timeout},

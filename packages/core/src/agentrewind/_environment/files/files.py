@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 from agentrewind._environment.files import changes, git, git_outside
 from agentrewind._environment.files.contents import Progress
@@ -70,6 +71,24 @@ class Files:
     def release(self) -> None:
         """Unlock the databases that a plan has locked."""
         self._in_use.release()
+
+    @contextmanager
+    def unlimited(self) -> Iterator[None]:
+        """For the way back from a state that is over `max_files` or `max_bytes`, as that starts with a capture."""
+        limited = self._settings
+        self._settings = replace(limited, scan=ScanSettings(journal=limited.scan.journal))
+        try:
+            self.reset()
+            yield
+        finally:
+            self._settings = limited
+            self.reset()
+
+    def open_databases(self, present: Ref) -> list[str]:
+        """Those that other programs are using."""
+        lookup = partial(self.trees.lookup, self.load(present).workspace)
+        found = self._in_use.open_databases(lambda path: getattr(lookup(path), "kind", None) == FILE)
+        return [f"{self.label(path)} (in use by {users})" for path, users in sorted(found.items())]
 
     def load(self, ref: Ref) -> Snapshot:
         return Snapshot.load(self._store.objects, ref)

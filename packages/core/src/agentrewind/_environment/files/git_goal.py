@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from agentrewind._environment.files import git, git_merge, git_outside, git_sharing
 from agentrewind._environment.files.git import Repository
@@ -105,7 +106,10 @@ class GitGoal:
         return {WORKSPACE: workspace, common: self._without_locks(goal, present, common, b"", edits)}
 
     def foreign_outside(self) -> bool:
-        return any(self._linked(a).position() != self._linked(b).position() for a, b in self._outside.edits)
+        return any(starmap(self.has_moved_outside, self._outside.edits))
+
+    def has_moved_outside(self, before: Snapshot, after: Snapshot) -> bool:
+        return self._linked(before).position() != self._linked(after).position()
 
     def commits_lost(self, before: Snapshot, after: Snapshot, paths: Iterable[bytes]) -> list[str]:
         """Those made between two snapshots, as the reflogs tell, where HEAD now goes back. `paths` changed then."""

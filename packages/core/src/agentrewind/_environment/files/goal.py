@@ -1,14 +1,16 @@
 """Works out the state to restore: the target, plus whatever must survive the rewind."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from agentrewind._environment.files import changes, git
 from agentrewind._environment.files.git_goal import GitGoal, Locks
 from agentrewind._environment.files.git_outside_goal import Lacks
 from agentrewind._environment.files.snapshot import Snapshot
-from agentrewind._environment.files.tree import FILE, Entry, PathChange, Trees, is_directory
+from agentrewind._environment.files.tree import FILE, Entry, PathChange, Trees, ancestors, is_directory
 from agentrewind._errors import RewindError
 from agentrewind._patterns import to_rules
 from agentrewind._sandbox.guest import sqlite
@@ -30,6 +32,24 @@ class Goal:
     """Whether only a few paths come from the past, and all others are kept."""
 
 
+class _Edit(NamedTuple):
+    """What people did to a path while the agent left it alone."""
+
+    first: Entry | None
+    last: Entry | None
+    goal: Entry | None
+    """The whole tree of the goal before it."""
+    follows_another: bool
+
+    @property
+    def is_undone(self) -> bool:
+        return not changes.differs(PathChange(b"", self.first, self.last))
+
+    @property
+    def leaves_a_trace(self) -> bool:
+        return self.follows_another or not self.is_undone
+
+
 class GoalBuilder:
     def __init__(self, trees: Trees, workspace: bytes, present: Snapshot, target: Snapshot, lacks: Lacks) -> None:
         self._trees = trees
@@ -38,13 +58,16 @@ class GoalBuilder:
         self._tree = target.workspace
         self._unsettled = set(target.unsettled)
         self._goal = Goal(target)
+        self._edits: dict[bytes, _Edit] = {}
         self._git = GitGoal(trees, workspace, present, target, lacks)
 
     def keep_foreign(self, before: Snapshot, after: Snapshot) -> None:
         """Someone else turned `before` into `after`. Their version of each path wins."""
         paths = self._changed_by_hand(before, after)
+        self._follow_edits(before, after, paths)
         self._take(after, self._git.keep_foreign(before, after, paths), deep=False)
         self._goal.foreign += [path for path in paths if not is_directory(self._trees.lookup(after.workspace, path))]
+        self._drop_undone_edits(paths)
 
     def keep(self, item: str) -> None:
         """A path that exists on either side is taken literally, and anything else as a gitignore pattern."""
@@ -81,6 +104,32 @@ class GoalBuilder:
         files = (path for path in paths if not git.directory_of(path))
         edits = (PathChange(path, lookup(after.workspace, path), lookup(self._tree, path)) for path in files)
         return self._git.commits_lost(before, after, paths), [each.path for each in changes.visible(self._trees, edits)]
+
+    def _follow_edits(self, before: Snapshot, after: Snapshot, paths: Sequence[bytes]) -> None:
+        """An edit ends where git takes part, whose index must agree with the files, and in a database with a log."""
+        is_by_git = any(map(git.directory_of, paths)) or self._git.has_moved_outside(before, after)
+        again = [path for path in paths if path in self._edits and not is_by_git]
+        going_on = set(again).difference(self._in_databases(again, after))
+        for path in paths:
+            old, new = (self._trees.lookup(side.workspace, path) for side in (before, after))
+            edit = self._edits.get(path)
+            if edit and path in going_on and not changes.differs(PathChange(path, edit.last, old)):
+                self._edits[path] = edit._replace(last=new)
+            else:
+                self._edits[path] = _Edit(old, new, self._tree, follows_another=bool(edit and edit.leaves_a_trace))
+
+    def _drop_undone_edits(self, paths: Sequence[bytes]) -> None:
+        """Putting a path back as the agent had it, as `undo` does, does not make that version one's own."""
+        if not (undone := {path for path in paths if self._edits[path].is_undone}):
+            return
+        standing = {path for path, edit in self._edits.items() if edit.leaves_a_trace}
+        undone -= {above for path in standing for above in ancestors(path)}
+        tops = defaultdict(list)
+        for path in sorted(path for path in undone if undone.isdisjoint(ancestors(path))):
+            tops[self._edits[path].goal].append(path)
+        for goal, group in tops.items():
+            self._tree = self._trees.graft(self._tree, goal, group)
+        self._goal.foreign = [path for path in self._goal.foreign if path in standing]
 
     def _changed_by_hand(self, before: Snapshot, after: Snapshot) -> list[bytes]:
         """Not by a program that only reads a database, which leaves shared memory and an empty log behind."""

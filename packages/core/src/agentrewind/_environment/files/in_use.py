@@ -1,7 +1,8 @@
 """Which of a plan's files other programs are using, and what a rewind does about each."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from agentrewind._environment.files.plan import Plan
@@ -76,6 +77,12 @@ class InUse:
         usage.is_volatile |= not databases <= self._seen
         self._seen |= databases if occasion.is_last else set()
         return usage
+
+    def open_databases(self, is_saved: Callable[[bytes], bool]) -> dict[bytes, str]:
+        """In the workspace, each with who is using it."""
+        with closing(self._sandbox.load_in_helper(Holders, self._sandbox.root)) as holders:
+            survey = holders.survey([*filter(is_saved, holders.open_paths())], False)
+        return {main: self._named(found) for main in survey.databases if (found := survey.holders.get(main))}
 
     def _respect_git(
         self, plan: Plan, gits: list[Holder] | None, locks: dict[bytes, bytes], occasion: Occasion, usage: Usage

@@ -2,21 +2,18 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
 from agentrewind._errors import RewindError
-from agentrewind._text import clip, shown
+from agentrewind._text import NOT_ENCODABLE, clip, shown
 
-# Of the surrogates, only those that stand for undecodable bytes can be in a name.
-_NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _LONGEST = 4096
 
 
 def is_path(given: str) -> bool:
-    return bool(given.strip()) and not _NOT_IN_A_PATH.search(given) and len(given) <= _LONGEST
+    return bool(given.strip()) and not NOT_ENCODABLE.search(given) and len(given) <= _LONGEST
 
 
 def locate(workspace: str, container: Mapping[str, Any] | None, given: object) -> bytes:

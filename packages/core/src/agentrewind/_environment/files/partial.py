@@ -29,10 +29,12 @@ type Fetch = Callable[[Sequence[PathChange]], list[PathChange]]
 def restored(now: NamedFiles, then: NamedFiles, paths: Sequence[bytes], fetch: Fetch, *, undoes: bool) -> Snapshot:
     """The present, with these paths as they were. If it `undoes` a restore, all that that one wrote goes back."""
     trees, present, past = now.trees, now.snapshot.workspace, then.snapshot.workspace
-    for path in paths:
+    named = set(paths)
+    tops = [path for path in paths if named.isdisjoint(ancestors(path))]
+    for path in tops:
         if not any([now.find(path), then.find(path), undoes]):
             raise RewindError(f"There is no {now.label(path)} {then.when}, and none now. Nothing was changed.")
-    whole = {*paths, *(each for path in paths for side in (now, then) for each in _database(side, path, fetch))}
+    whole = {*tops, *(each for path in tops for side in (now, then) for each in _database(side, path, fetch))}
     tree = trees.graft(present, past, sorted(whole))
 
     def is_repository(change: PathChange) -> bool:
@@ -45,9 +47,15 @@ def restored(now: NamedFiles, then: NamedFiles, paths: Sequence[bytes], fetch: F
 
     staying: list[bytes] = []
     list(trees.diff(present, tree, is_repository))
+    for repository in staying:
+        if blocker := next((each for each in ancestors(repository) if _is_leaf(trees.lookup(tree, each))), None):
+            raise RewindError(
+                f"{then.describe(blocker, then.require(blocker))}, and now holds a git repository. "
+                f"Nothing was changed. Move that away, or name {now.label(repository)} too."
+            )
     tree = trees.graft(tree, present, staying)
     # As in git, a directory that was there only for what has now gone goes too.
-    for above in sorted({each for path in paths for each in ancestors(path) if each}, reverse=True):
+    for above in sorted({each for path in tops for each in ancestors(path) if each}, reverse=True):
         is_new = not trees.lookup(past, above) and trees.listing(trees.lookup(present, above))
         if is_new and not trees.listing(trees.lookup(tree, above)):
             tree = trees.apply(tree, {above: None})
@@ -58,7 +66,7 @@ def restored(now: NamedFiles, then: NamedFiles, paths: Sequence[bytes], fetch: F
 
 
 def copied(now: NamedFiles, then: NamedFiles, path: bytes, to: bytes, fetch: Fetch, rights: Rights) -> Snapshot:
-    """The present, with a copy at `to`. As with `cp`, a directory that is there keeps its other files."""
+    """The present, with a copy at `to`. A directory that is there keeps its other files, and its `.git`."""
     trees, present = now.trees, now.snapshot.workspace
     pending = [(path, to, then.require(path))]
     edits: dict[bytes, Entry | None] = {}
@@ -82,7 +90,8 @@ def copied(now: NamedFiles, then: NamedFiles, path: bytes, to: bytes, fetch: Fet
             sources[target] = PathChange(source, None, entry._replace(ref=b"") if is_directory(entry) else entry)
         children = dict(then.children(source, entry))
         for name, child in children.items():
-            if not is_uncaptured(child):
+            is_history = name == b".git" and name in trees.listing(old)
+            if not (is_uncaptured(child) or is_history):
                 pending.append((join(source, name), join(target, name), child))
         stale = (name for name in trees.listing(old).keys() - children.keys() if sqlite.main_file(name) in children)
         edits |= {
@@ -95,6 +104,10 @@ def copied(now: NamedFiles, then: NamedFiles, path: bytes, to: bytes, fetch: Fet
         edits[above] = rights.as_copied(Entry(DIRECTORY, like.mode & 0o755 | 0o700, like.uid, like.gid, like.mtime))
     torn = [join(to, each[len(path) :].lstrip(b"/")) for each in then.snapshot.unsettled if is_within(each, path)]
     return replace(now.snapshot, trees=now.snapshot.trees | {WORKSPACE: trees.apply(present, edits)}, unsettled=torn)
+
+
+def _is_leaf(entry: Entry | None) -> bool:
+    return entry is not None and not is_directory(entry)
 
 
 def _database(files: NamedFiles, path: bytes, fetch: Fetch) -> list[bytes]:

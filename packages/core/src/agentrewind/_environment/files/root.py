@@ -27,6 +27,7 @@ _CACHE_VERSION = b"with attributes"
 # For files that change while they are read. A file that never rests must not hold up the agent.
 _MOST_READS_AGAIN = 5
 _MOST_BYTES_AGAIN = 16 << 20
+_NO_LIMIT = 1 << 62
 
 type Hold = Callable[[], bool]
 """Stops the run's own processes until the capture ends. Returns whether there were any."""
@@ -34,9 +35,9 @@ type Hold = Callable[[], bool]
 
 @dataclass(frozen=True)
 class ScanSettings:
-    max_files: int
-    max_bytes: int
-    journal: bool
+    max_files: int = _NO_LIMIT
+    max_bytes: int = _NO_LIMIT
+    journal: bool = True
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.times import Times
 from agentrewind._environment.files.tree import Entry, Trees, is_uncaptured
 from agentrewind._errors import RewindError
-from agentrewind._sandbox.guest.copying import Copier
+from agentrewind._sandbox.guest.copying import Copier, remove
 from agentrewind._sandbox.guest.rules import Rules
 from agentrewind._sandbox.guest.scan import EXCLUDED
 from agentrewind._sandbox.guest.write import Writer
@@ -25,21 +25,6 @@ from agentrewind._store.passing import PassingObjects
 from agentrewind._store.store import Store
 from agentrewind._text import shown, size
 
-_NO_LIMIT = 1 << 62
-
-
-def remove(path: str | Path) -> None:
-    """Whatever its modes are."""
-    if os.path.islink(path) or not os.path.isdir(path):
-        os.unlink(path)
-        return
-    os.chmod(path, 0o700)
-    for above, directories, _ in os.walk(path):
-        for each in (os.path.join(above, name) for name in directories):
-            if not os.path.islink(each):
-                os.chmod(each, 0o700)
-    shutil.rmtree(path)
-
 
 class ScratchCopy:
     """Call its methods while using the store. Nothing of it is written there."""
@@ -48,10 +33,14 @@ class ScratchCopy:
         self.path = os.fsencode(directory / "files")
         self.layers: list[Layer] = []
         """What a command needs besides, to find the workspace whole."""
+        self.mounted: list[bytes] = []
+        """The excluded paths that are too large to copy."""
+        self.absent: list[bytes] = []
+        """What could not be saved, such as a socket."""
         self._sandbox, self._directory, self._fresh = sandbox, directory, fresh_mtimes
         self._trees = Trees(PassingObjects(store.objects))
         self._resources = Resources(store, self._trees, sandbox, None, lambda *_: None)
-        self._scan = ScanSettings(_NO_LIMIT, _NO_LIMIT, journal)
+        self._scan = ScanSettings(journal=journal)
         self._stack = ExitStack()
 
     def close(self) -> None:
@@ -59,27 +48,27 @@ class ScratchCopy:
 
     def start_as(self, present: Snapshot) -> None:
         """With the present's own times, as excluded build outputs are judged against those."""
-        excluded = self._write(self.path, present.workspace)
-        with closing(self._sandbox.load_in_helper(Copier, self._sandbox.root, self.path)) as copier:
-            large = copier.copy_small(excluded)
-        self._excluded = [
-            Layer([os.path.join(self._sandbox.root, path)], os.path.join(self.path, path), self._changes(count), [])
-            for count, path in enumerate(large)
-        ]
+        self._write(self.path, present.workspace)
+        left_out = self._uncaptured(None, present.workspace)
+        self._excluded = [path for path, reason in left_out.items() if reason == EXCLUDED]
+        self.absent = sorted(left_out.keys() - self._excluded)
+        copier = self._sandbox.load_in_helper(Copier, self._sandbox.root, self.path, self._excluded)
+        self._copier = self._stack.enter_context(closing(copier))
         self._rules, self._worktree = present.rules, present.worktree
         self._git_files = self._captured(present.trees[self._git_directory]) if self._worktree else set()
-        self._root = self._stack.enter_context(closing(Root(self._resources, self.path, present.rules, self._scan)))
-        self._root.capture(full=False, only=None)
         self._lay_out(None)
+        self._root = self._stack.enter_context(closing(Root(self._resources, self.path, present.rules, self._scan)))
+        self._start = self._root.capture(full=False, only=None)
 
     def go_to(self, target: Snapshot) -> None:
+        """Nothing that the last command did stays, not even in excluded paths."""
         root = self._root
+        self._copier.remove_changed()
         root.capture(full=False, only=None)
-        # A socket that the last command left would be in the next one's way.
-        if strays := root.uncaptured():
+        if strays := self._uncaptured(self._start, root.tree).keys() - self._excluded:
             for path in strays:
-                remove(os.fsdecode(os.path.join(self.path, path)))
-            root.capture(full=True, only=None)
+                remove(os.path.join(self.path, path))
+            root.capture(full=False, only=None)
         plan = Plan(self.path, root.tree, target.workspace, self._fresh, target.has_attributes)
         make_plan(self._trees, plan, map(Rules, (self._rules, target.rules)), {})
         if self._fresh:
@@ -96,22 +85,26 @@ class ScratchCopy:
 
     def _lay_out(self, git_files: Entry | None) -> None:
         """A git directory outside the workspace gets the HEAD, index and branches that it had then."""
-        self.layers = list(self._excluded)
+        for changes_of_last in self._directory.glob("layer-*"):
+            remove(changes_of_last)
+        self.mounted = self._copier.make_missing()
+        self.layers = [
+            Layer([os.path.join(self._sandbox.root, path)], os.path.join(self.path, path), self._changes(count), [])
+            for count, path in enumerate(self.mounted)
+        ]
         if not self._worktree:
             return
-        if (changes := self._directory / "layer-git").exists():
-            remove(changes)
-        sources, hidden = [self._git_directory], list[bytes]()
-        then = self._changes("git") + b"/then"
+        sources, hidden, changes = [self._git_directory], list[bytes](), self._changes("git")
+        then = changes + b"/then"
         if git_files:
             self._write(then, git_files)
             sources.insert(0, then)
             hidden = sorted(self._git_files - self._captured(git_files), reverse=True)
         hidden = [os.path.join(self._git_directory, path) for path in hidden]
-        self.layers.append(Layer(sources, self._git_directory, os.fsencode(changes), hidden))
+        self.layers.append(Layer(sources, self._git_directory, changes, hidden))
 
-    def _write(self, location: bytes, tree: Entry | None) -> list[bytes]:
-        """Into a new directory. Returns the paths that were excluded."""
+    def _write(self, location: bytes, tree: Entry | None) -> None:
+        """Into a new directory."""
         plan = make_plan(self._trees, Plan(location, None, tree, fresh=False), (), {})
         needed = sum(new.size for path, _, new in plan.changes if new and path not in plan.links)
         if needed > (free := shutil.disk_usage(self._directory).free):
@@ -120,7 +113,10 @@ class ScratchCopy:
                 f"and {size(free)} is free. Free some space."
             )
         Restore(self._resources, plan).run(is_durable=False)
-        return [path for path, _, entry in self._trees.diff(None, tree) if entry and entry.kind == EXCLUDED]
+
+    def _uncaptured(self, before: Entry | None, tree: Entry | None) -> dict[bytes, str]:
+        """Those that are new, each with the reason."""
+        return {path: new.kind for path, _, new in self._trees.diff(before, tree) if new and is_uncaptured(new)}
 
     def _captured(self, tree: Entry | None) -> set[bytes]:
         return {path for path, _, entry in self._trees.diff(None, tree) if not is_uncaptured(entry)}

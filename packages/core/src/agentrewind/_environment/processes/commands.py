@@ -20,6 +20,11 @@ def wait(poll: Callable[[float], int | None], timeout: float, stopped: Callable[
     return code
 
 
+def with_ending(finished: Finished, timeout: float) -> str:
+    ending = f"Stopped after {timeout:g} s." if finished.exit_code is None else f"Exit code {finished.exit_code}."
+    return f"{finished.output.rstrip()}\n{ending}".lstrip()
+
+
 def launch(sandbox: Sandbox, command: str, user: str | None) -> Command:
     load = sandbox.load_as_root if user else sandbox.load
     return load(Command, command, sandbox.directory, user, dict(sandbox.variables))

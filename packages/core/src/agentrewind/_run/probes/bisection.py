@@ -1,12 +1,13 @@
 """Finds the step of a run after which a command began to fail."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from agentrewind._environment.files import changes
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.tree import Trees
+from agentrewind._environment.processes.commands import with_ending
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
 from agentrewind._run.probes.place import Place
@@ -43,9 +44,8 @@ class Bisection:
 
 def trial(finished: Finished, timeout: float) -> Trial:
     """Whatever does not pass has failed, even by a crash or a hang."""
-    code, output = finished
-    ending = f"Stopped after {timeout:g} s." if code is None else f"Exit code {code}."
-    return Trial("good" if code == 0 else "skipped" if code == SKIP else "bad", f"{output.rstrip()}\n{ending}".lstrip())
+    code = finished.exit_code
+    return Trial("good" if code == 0 else "skipped" if code == SKIP else "bad", with_ending(finished, timeout))
 
 
 def as_git_does(place: Place, command: str, timeout: float) -> Callable[[], Trial]:
@@ -103,7 +103,9 @@ def bisect(
     progress(f"Searching {len(states.numbers):,} states of the files, from checkpoint {line[0].id}.")
     search = Search(len(states.numbers), try_state)
     search.run(starts_good=good is not None, likely_good=states.holding(likely_good))
-    return _result(search, states, trials, line, good, bad)
+    found = _result(search, states, trials, line, good, bad)
+    remarks = [*place.doubts(), *(place.quirks() if found.outcome == "never passed" else ())]
+    return replace(found, summary=" ".join([found.summary, *remarks]))
 
 
 def suspects(history: History, found: Bisection) -> list[CheckpointRecord]:

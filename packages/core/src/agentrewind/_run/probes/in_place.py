@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,16 +10,20 @@ from pathlib import Path
 
 from agentrewind._environment.environment import Writes
 from agentrewind._environment.files import changes, exclusions, times
-from agentrewind._environment.files.tree import FILE, PathChange, is_within
+from agentrewind._environment.files.tree import FILE, PathChange, is_uncaptured, is_within
 from agentrewind._environment.parts import blamed
 from agentrewind._environment.processes.probe_commands import Commands
 from agentrewind._environment.processes.processes import leaders, named
-from agentrewind._errors import RewindError
+from agentrewind._errors import HalfRestored, RewindError, WorkspaceTooLarge
 from agentrewind._plugins import warn
+from agentrewind._run import memory
+from agentrewind._run.facts import Plan, describe
 from agentrewind._run.intents import carry_out, complete_interrupted, half_restored
 from agentrewind._run.live import LiveRun
 from agentrewind._run.probes import leftovers
 from agentrewind._run.probes.place import Place
+from agentrewind._sandbox.guest.scan import EXCLUDED
+from agentrewind._sandbox.guest.strays import Strays
 from agentrewind._store import blobs
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.objects import Ref
@@ -55,6 +59,11 @@ def _save_present(run: LiveRun) -> Intent:
     history, files = run.history, run.environment.files
     head = history.record(history.head or 0)
     state, now = run.observe(full=True)
+    if databases := files.open_databases(now):
+        raise RewindError(
+            "A probe in place cannot move a database that another program has open, or take back a write to it: "
+            f"{some(databases, 3)}. Close it first."
+        )
 
     def has_present(record: CheckpointRecord) -> bool:
         is_candidate = record is head or (record.kind, record.parent) == ("probe", head.id)
@@ -84,53 +93,87 @@ class _InPlace(Place):
         """The files as the last command found them."""
         self._overwritten: Path | None = None
         self._moves = 0
-        self._busy: set[str] = set()
+        self._unmoved: set[str] = set()
 
     def go_to(self, checkpoint: int) -> None:
         run, target = self._run, self.history.checkpoint(checkpoint).files
-        with self._moving():
-            writes = self._plan(target, full=False)
-            run.environment.restore(writes, lambda: None)
-            self._placed = run.environment.capture_files(covering=target, after=writes.files)
+
+        def move() -> None:
+            # Its objects are in no checkpoint, so with older refs a `git gc` would delete commits for good.
+            outside_git = [".git"] * bool(run.environment.files.load(target).worktree)
+            plan = self._plan(target, outside_git, full=False)
+            self._unmoved.update(plan.facts.in_use.first if plan.facts.in_use else ())
+            run.environment.restore(plan.writes, lambda: None)
+            self._placed = run.environment.capture_files(covering=target, after=plan.writes.files)
             run.commit(replace(run.state, files=self._placed))
+
+        self._despite_output(move)
+
+    def doubts(self) -> list[str]:
+        unmoved = some(sorted(self._unmoved), 5)
+        return [f"These stayed as they are now, which may have decided it: {unmoved}."] if unmoved else []
 
     def come_back(self) -> None:
         run = self._run
-        with self._moving():
-            try:
-                writes = run.despite_damage(lambda: self._plan(self._intent.files, full=True))
-            except RewindError as error:
-                raise half_restored(run, error) from error
-            carry_out(run, writes, self._intent, earlier=self._intent)
-        if self._busy:
-            self.notes.append(f"Another program was using these, so they did not move: {some(sorted(self._busy), 5)}.")
+
+        def move() -> None:
+            plan = run.despite_damage(lambda: self._plan(self._intent.files, (), full=True))
+            done = carry_out(run, plan.writes, self._intent, earlier=self._intent)
+            rest = replace(plan.facts, reverted=None, removed=None, torn=None, refused=done.facts.refused)
+            if trouble := list(memory.facts(rest)):
+                self.notes += [f"Not all is as it was before the probe, at checkpoint {self.present}.", *trouble]
+
+        try:
+            self._despite_output(move)
+        except HalfRestored:
+            raise
+        except RewindError as error:
+            raise half_restored(run, error) from error
         if self._overwritten:
             self.notes.append(f"Files that were written meanwhile went back. Copies are in {shown(self._overwritten)}.")
         for note in self.notes:
             warn(run.name, note)
 
-    @contextmanager
-    def _moving(self) -> Iterator[None]:
+    def _despite_output(self, move: Callable[[], None]) -> None:
+        """What a command wrote may be over the limits, and is about to go."""
+        run, files = self._run, self._run.environment.files
         self._moves += 1
         try:
-            with self._run.working():
-                yield
+            with run.working():
+                move()
+        except WorkspaceTooLarge:
+            with run.working(), files.unlimited():
+                move()
         finally:
-            self._run.environment.files.release()
+            files.release()
 
-    def _plan(self, target: Ref, *, full: bool) -> Writes:
+    def _plan(self, target: Ref, keep: Sequence[str], *, full: bool) -> Plan:
         run, files = self._run, self._run.environment.files
         for _ in range(2):
-            now = run.observe(full=full, covering=target)[1]
+            now = self._without_strays(target, full=full)
             run.commit(replace(run.state, files=now))
-            writes = run.environment.plan_files(now, files.goal(now, target, (), ()))
+            writes = run.environment.plan_files(now, goal := files.goal(now, target, keep, ()))
             # A database may have had a commit before it was locked.
             if not writes.is_volatile:
                 break
-        self._busy.update(files.label(path) for path in writes.usages[0].busy)
         with blamed("The files that were written during the probe could not be set aside"):
             self._set_aside(changes.between(files.trees, files.load(self._placed), files.load(now)), now, writes)
-        return writes
+        return describe(files, goal, writes, ())
+
+    def _without_strays(self, target: Ref, *, full: bool) -> Ref:
+        run, files = self._run, self._run.environment.files
+        present, tried = files.load(self._intent.files).workspace, set[bytes]()
+        while True:
+            now = run.observe(full=full, covering=target)[1]
+            changed = files.trees.diff(present, files.load(now).workspace)
+            kinds = {
+                path: new.kind for path, old, new in changed if new and is_uncaptured(new) and not is_uncaptured(old)
+            }
+            if not (untried := {path for path, kind in kinds.items() if kind != EXCLUDED} - tried):
+                return now
+            with closing(run.sandbox.load_in_helper(Strays, run.sandbox.root)) as helper:
+                helper.clear(sorted(untried))
+            tried |= untried
 
     def _set_aside(self, written: list[PathChange], now: Ref, writes: Writes) -> None:
         """On this machine, what the command wrote cannot be told from what a person saved meanwhile."""

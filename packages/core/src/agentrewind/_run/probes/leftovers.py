@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from agentrewind._environment.files.scratch_copy import remove
 from agentrewind._environment.processes.probe_commands import stop_leftovers
+from agentrewind._sandbox.guest.copying import remove
 from agentrewind._sandbox.workspace import reach
 from agentrewind._store import tables
 from agentrewind._store.store import Store

@@ -23,6 +23,14 @@ class Place(ABC):
     @abstractmethod
     def go_to(self, checkpoint: int) -> None: ...
 
+    def doubts(self) -> list[str]:
+        """How the files that the commands have found were not those of the checkpoints."""
+        return []
+
+    def quirks(self) -> list[str]:
+        """Why a command that works in the workspace may never pass here."""
+        return ["Each probe starts a fresh bash at the top of the workspace, so the command must activate any venv."]
+
     def execute(self, script: str, timeout: float, stopped: Callable[[], bool] = bool) -> Finished:
         return self._launched(lambda: self._commands.execute(script, timeout, stopped))
 

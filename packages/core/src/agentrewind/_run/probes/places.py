@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
+from agentrewind._run.opening import workspace_of
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.local import namespace
 from agentrewind._sandbox.remote.remote import Remote
@@ -25,6 +26,7 @@ def is_open_to_model(workspace: Workspace) -> bool:
 def require_scratch(history: History, how_to_ask: str) -> None:
     """For a person, who must ask before the real files are moved."""
     if history.run.settings.container:
+        workspace_of(history.run)  # A remote sandbox is out of reach, which asking would not mend.
         cause = f"The run {history.run.name} is in a sandbox, where a probe can have no scratch copy."
     elif obstacle := namespace.obstacle():
         cause = f"A probe's scratch copy needs a private mount namespace, and none can be had here ({obstacle})."

@@ -21,7 +21,7 @@ from agentrewind._sandbox.local.namespace import Namespace
 from agentrewind._sandbox.workspace import reach
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.store import Store
-from agentrewind._text import shown
+from agentrewind._text import shown, some
 
 
 @contextmanager
@@ -65,6 +65,13 @@ class _Scratch(Place):
         store, files = self.history.store, self.history.checkpoint(checkpoint).files
         with store.using(), blamed(f"The files of checkpoint {checkpoint} could not be written to the scratch copy"):
             self._copy.go_to(Snapshot.load(store.objects, files))
+
+    def quirks(self) -> list[str]:
+        odd = (
+            ("These are mount points here, which cannot be removed or renamed", self._copy.mounted),
+            ("These could not be saved, and are absent here", self._copy.absent),
+        )
+        return super().quirks() + [f"{title}: {some([*map(shown, paths)], 5)}." for title, paths in odd if paths]
 
     def _launched[T](self, command: Callable[[], T]) -> T:
         with blamed("The scratch copy could not be mounted"):

@@ -75,6 +75,16 @@ class Holders:
         read_only = [path for path in mounted if not os.access(self._inside + path, os.W_OK)]
         return Survey(holders, databases, claimed + mounted, mounted, read_only)
 
+    def open_paths(self) -> "list[bytes]":
+        """What the processes that can be seen have open under the root."""
+        found = set()
+        for pid in procfs.pids():
+            with suppress(OSError), _as_owner_of(pid):
+                for fd in os.listdir(f"/proc/{pid}/fd"):
+                    with suppress(OSError):
+                        found.add(os.readlink(f"/proc/{pid}/fd/{fd}".encode()))
+        return [path[len(self._inside) :] for path in found if path.startswith(self._inside)]
+
     def gits_at_work(self, locks: "list[bytes]", workspace: bytes) -> "list[Holder] | None":
         """Whoever may hold one of git's lock files. None if one has gone, as most do within moments.
 
