@@ -27,7 +27,12 @@ def page(name, path, command=agentrewind):
     def facts_only(each):
         kept = {key: value for key, value in each.items() if key not in ("words", "kind")}
         if "facts" in kept:
-            kept["facts"] = [fact.partition(": ")[2] for fact in kept["facts"]]
+            # The release lists the shell among these, where there is now a sentence about it.
+            kept["facts"] = [names for fact in kept["facts"] if (names := fact.partition(": ")[2]) not in ("", "shell")]
+        if "listed" in kept:
+            # `.git` is now folded like other bulk, which comes last.
+            files = ({"path": ".git/"} if file["path"] == ".git/" else file for file in kept["listed"])
+            kept["listed"] = sorted(files, key=lambda file: file["path"])
         if "patch" in kept:
             # The release starts a hunk's empty side at line 1, where a unified diff has 0.
             kept["patch"] = re.sub(r"^@@.*", "@@", kept["patch"], flags=re.M)
@@ -40,6 +45,10 @@ def page(name, path, command=agentrewind):
     rows, placed = told.pop("rows"), ("lane", "forks", "moves", "effects")
     by_number = sorted(told.get("checkpoints", rows), key=lambda each: each["id"])
     told["checkpoints"] = [{key: each[key] for key in each if key not in placed} for each in by_number]
+    for each in told["checkpoints"]:
+        # The release gives this as the title of a step, and it now has a row of its own.
+        if each.get("title") == "saved before a rewind":
+            del each["title"]
     return told | {key: [note for row in rows for note in row.get(key, ())] for key in ("moves", "effects")}
 
 
