@@ -8,7 +8,7 @@ def test_it_says_that_the_rewind_is_complete_and_what_moved(agent, workspace):
     memory = last(agent.play(sh(work), rewind(0, keep=["src", "*.md", "deleted"]), "Done.")[-1])
     assert sorted(path.name for path in workspace.rglob("*")) == ["fix.py", "notes.md", "restored", "src"]
     assert "The rewind is complete" in memory
-    assert "Files put back: junk, restored" in memory
+    assert "Files put back: restored\nFiles removed: junk\n" in memory
     assert "on request: deleted, notes.md, src" in memory
 
 

@@ -31,7 +31,7 @@ def conformance_turn(url, workspace, state, config, text):
                 with turn.tool(call):
                     answer = _shell(call, workspace) if call.tool == "shell" else turn.answer(call, calls)
                 harness.result(call, *answer)
-            verdict = None if calls else turn.finish()
+            verdict = turn.finish() if turn.gave_up or not calls else None
             write_down(turn)
             if verdict and verdict.over:
                 return verdict.status

@@ -12,7 +12,9 @@ def typed(call):
     arguments = dict(call.arguments)
     if call.tool in ("shell", "bash"):
         return arguments["command"]
-    words = [str(arguments.pop(name)) for name in ("checkpoint", "lesson") if name in arguments]
+    words = [
+        str(arguments.pop(name)) for name in ("checkpoint", "lesson", "path", "command", "reason") if name in arguments
+    ]
     words += [word for path in arguments.pop("keep", ()) for word in ("--keep", path)]
     return shlex.join([call.tool, *words, *(f"--{name}={value}" for name, value in arguments.items())])
 

@@ -11,7 +11,7 @@ from agentrewind import RewindError, plugins
 from agentrewind_sweagent.mini import RewindAgent
 from tests.boxes import IMAGE, LocalBox, require_docker, state
 from tests.command import in_process
-from tests.script import LIST, assert_no_orphans, everything, last, meanwhile, rewind, sh
+from tests.script import LIST, assert_no_orphans, everything, give_up, last, meanwhile, rewind, sh
 from tests.sweagent_adapter import agents, containers
 from tests.sweagent_adapter.speech import MINI_SUBMIT, for_mini, typed
 
@@ -121,6 +121,21 @@ def test_a_rewind_that_ctrl_c_cuts_short_happens_at_the_next_step(play, model, w
 def test_a_run_whose_checks_keep_failing_says_so_and_keeps_its_patch(play):
     info = play(sh("echo mine > app.py"), *[PATCH] * 5, agent={"rewind": {"checks": ["false"]}})["info"]
     assert (info["exit_status"], info["submission"]) == ("ChecksFailed", "mine\n")
+
+
+@pytest.mark.parametrize(("before", "patch"), [([], ""), ([sh("echo tried > app.py"), PATCH], "tried\n")])
+def test_giving_up_says_so_and_keeps_the_last_patch(play, before, patch):
+    trajectory = play(*before, give_up("No way."), agent={"rewind": {"checks": ["false"]}})
+    info = trajectory["info"]
+    assert (info["exit_status"], info["submission"], trajectory["messages"][-1]["role"]) == ("GaveUp", patch, "exit")
+    assert "No way." in info["agentrewind"]["message"]
+
+
+def test_a_resumed_run_is_told_of_the_commands_that_it_gains(play, model):
+    run = play("Done.", agent={"rewind": {"tools": ["rewind"]}})["info"]["agentrewind"]["run"]
+    assert "read_checkpoint N" not in everything(model.requests[0])
+    play(sh("ls"), "Done.", task="More.", agent={"resume": run})
+    assert [everything(model.requests[1]).count(usage) for usage in ("`read_checkpoint N", "`rewind N")] == [1, 1]
 
 
 def test_a_submission_beside_a_rewind_does_not_end_the_run(play, workspace):

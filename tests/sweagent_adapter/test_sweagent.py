@@ -14,7 +14,19 @@ import pytest
 from agentrewind import RewindError, plugins
 from tests.boxes import docker
 from tests.command import agentrewind, in_process
-from tests.script import LIST, Call, assert_no_orphans, everything, last, meanwhile, rewind, sh
+from tests.script import (
+    LIST,
+    Call,
+    assert_no_orphans,
+    everything,
+    find_break,
+    give_up,
+    last,
+    meanwhile,
+    read,
+    rewind,
+    sh,
+)
 from tests.sweagent_adapter import agents, containers
 from tests.sweagent_adapter.speech import for_sweagent, for_thought_action
 
@@ -164,8 +176,12 @@ def test_the_formats_that_name_arguments_in_text(job, parser):
 
     job.config["agent"]["tools"]["parse_function"] = {"type": parser}
     job.config["agent"]["templates"]["system_template"] = "{{command_docs}}"
-    script = [sh('echo good > "it\'s here"; touch junk'), rewind(0, "It's wrong.", keep=["it's here"]), "Done."]
-    requests = job.play(*script, say=say)
+    script = [sh('echo good > "it\'s here"; touch junk'), rewind(0, "It's wrong.", keep=["it's here"])]
+    script += [read(0, "app.py", copy_to="it's old"), find_break('test ! -e "it\'s old"', timeout=30)]
+    requests = job.play(*script, LIST, "Done.", say=say)
+    assert "find_break(" in last(requests[5])
+    assert "it's old" in job.patch
+    assert "read_checkpoint(" in last(requests[4])
     assert everything(requests[0]).count("rewind N 'lesson' [--keep PATH]") == 1
     assert is_good(job.patch)
 
@@ -214,6 +230,27 @@ def test_the_call_limit_counts_abandoned_calls_and_the_best_patch_is_submitted(j
     assert job.saved["info"]["exit_status"] == "submitted (exit_cost)"
     assert is_good(job.patch)
     assert "good" in job.saved["info"]["edited_files30"]
+
+
+@pytest.mark.parametrize("restore_best", [True, False])
+def test_giving_up_submits_the_present_patch_or_the_best(job, restore_best):
+    job.config["rewind"] = {"tools": "all", "checks": ["grep -q good app.py", "false"], "restore_best": restore_best}
+    job.play(GOOD, "Done.", BAD, give_up("No way."))
+    info = job.saved["info"]
+    assert (info["exit_status"], info["agentrewind"]["status"]) == ("submitted (exit_gave_up)", "failed")
+    assert "No way." in info["agentrewind"]["message"]
+    assert is_good(job.patch) if restore_best else "RUINED" in job.patch
+
+
+def test_a_users_tool_keeps_a_name_that_is_not_offered(job, tmp_path):
+    (own := tmp_path / "own/bin/give_up").parent.mkdir(parents=True)
+    own.write_text("#!/bin/sh\necho MINE\n")
+    agents.write(tmp_path / "own/config.yaml", {"tools": {"give_up": {"docstring": "Mine."}}})
+    job.config["agent"]["tools"]["bundles"].append({"path": str(tmp_path / "own")})
+    job.config["rewind"] = {"checks": ["true"]}
+    with pytest.raises(RewindError, match="has a tool called give_up"):
+        job.play()
+    assert "MINE" in last(job.play(Call("give_up", {}), "Done.", base=())[1])
 
 
 @pytest.mark.parametrize("restore_best", [True, False])

@@ -1,8 +1,18 @@
-"""What counts as one of the two commands, and how its words are read."""
+"""What counts as one of our commands, and how its words are read."""
+
+from pathlib import Path
 
 import pytest
 
-from agentrewind_sweagent._typed import UNREADABLE, call
+from agentrewind.adapter import tool_schemas
+from agentrewind_sweagent import _typed
+from agentrewind_sweagent._typed import UNREADABLE
+
+ALL = _typed.commands_for(tool_schemas({"tools": "all", "checks": ["true"]}))
+
+
+def call(id, command, ours=ALL):
+    return _typed.call(id, command, ours)
 
 
 @pytest.mark.parametrize(
@@ -20,6 +30,8 @@ from agentrewind_sweagent._typed import UNREADABLE, call
         "# rewind 3 'x'\nls",
         "printf 'a\nrewind 3 x; rewind 4'",
         "cat > notes <<'EOF'\nIt's time; rewind 3 now\nEOF\nls",
+        "grep -n give_up *.py",
+        "ls; find_break () { echo mine; }",
         "",
         ["rewind", "3"],
     ],
@@ -51,6 +63,32 @@ def test_a_rewind_as_models_type_it(command, lesson, keep):
     assert call("id", command).arguments == {"checkpoint": "3", "lesson": lesson} | ({"keep": keep} if keep else {})
 
 
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        ("read_checkpoint 3 'a b'", {"checkpoint": "3", "path": "a b"}),
+        ("read_checkpoint 3 . --offset 90;", {"checkpoint": "3", "path": ".", "offset": "90"}),
+        ("read_checkpoint 3 a --copy-to 'b c'", {"checkpoint": "3", "path": "a", "copy_to": "b c"}),
+        ("read_checkpoint --copy_to=b 3 a", {"checkpoint": "3", "path": "a", "copy_to": "b"}),
+        ("find_break 'cd a && make | grep \"$X\"'", {"command": 'cd a && make | grep "$X"'}),
+        ("find_break 'pytest --timeout 5' --timeout 9", {"command": "pytest --timeout 5", "timeout": "9"}),
+        ("cd /testbed && give_up 'It can't be `done`.'", {"reason": "It can't be `done`."}),
+    ],
+)
+def test_the_other_commands_as_models_type_them(command, arguments):
+    assert call("id", command).arguments == arguments
+
+
+@pytest.mark.parametrize("command", ["give_up 'x'", "ls; find_break 'x'", "read_checkpoint 3 a"])
+def test_the_name_of_a_tool_that_is_not_offered_is_the_shells(command):
+    assert call("id", command, _typed.commands_for(tool_schemas())).tool == "bash"
+
+
+def test_the_manual_has_each_usage():
+    page = (Path(__file__).parents[2] / "docs/sweagent.md").read_text()
+    assert "\n".join(each.usage for each in ALL.values()) in page
+
+
 @pytest.mark.parametrize("rest", ["", "()", " --before 7", " 7", "(before=7)", " --before=7"])
 def test_a_listing_as_models_type_it(rest):
     assert call("id", f"list_checkpoints{rest}").arguments == ({"before": "7"} if "7" in rest else {})
@@ -73,6 +111,16 @@ def test_a_listing_as_models_type_it(rest):
         'cd "my dir" && rewind 3 "Never `rm a`"',
         'cat > a <<EOF\nx\nEOF\n# It\'s time.\nrewind 3 "Never `rm a`"',
         "list_checkpoints | tail",
+        "read_checkpoint 3 a|head",
+        "read_checkpoint 3 a >b",
+        "read_checkpoint 3 a --copy-to b&&ls",
+        "cd src && read_checkpoint 3 a",
+        "find_break pytest -q",
+        "find_break 'make' | grep 'good'",
+        "cd src && find_break 'make'",
+        'ls && find_break "test -e `touch a`"',
+        'ls\ngive_up "Never `rm a`"',
+        "give_up",
     ],
 )
 def test_one_that_cannot_be_read_is_still_kept_from_the_shell(command):

@@ -8,7 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from agentrewind import RewindConfig
-from agentrewind.adapter import Context, FromStore, Harness, Message, Position, Token, ToolCall, Verdict, clip
+from agentrewind.adapter import (
+    Context,
+    FromStore,
+    Harness,
+    Message,
+    Position,
+    Token,
+    ToolCall,
+    Verdict,
+    clip,
+    tool_schemas,
+)
 from agentrewind_sweagent import _typed
 from agentrewind_sweagent._opening import Job, log, open_turn
 
@@ -42,6 +53,8 @@ class Conversation(Harness):
         """By the identity of the entry, which has no id of its own."""
         self.verdict: Verdict | None = None
         self.turn, self._task_id, self.earlier_trajectory = open_turn(self, job, config, resume)
+        self.commands = _typed.commands_for(tool_schemas(self.turn.config))
+        """With any that cannot work in this workspace, for the core to say why."""
 
     @property
     @abstractmethod
@@ -92,10 +105,23 @@ class Conversation(Harness):
         for entry in self.entries[-1:]:
             self.record(entry, self.describe(entry)._replace(id=self._task_id, role="user"))
 
+    def instructions(self, prompt: str = "") -> str:
+        """For the commands that the prompt lacks."""
+        offered = _typed.commands_for(self.turn.tools).values()
+        return _typed.instructions(each for each in offered if each.usage not in prompt)
+
+    def complete_prompt(self, known: str) -> None:
+        """Adds the commands that the model has not been told of in `known`."""
+        prompt = self.entries[0]
+        if isinstance(text := prompt.get("content"), str) and (missing := self.instructions(known)):
+            prompt["content"] = f"{text.rstrip()}\n\n{missing}".lstrip()
+
     def answer(self, call: ToolCall, siblings: Sequence[ToolCall] = ()) -> Message:
         if call.arguments.keys() == {_typed.UNREADABLE}:
-            return answered(call, f"Refused, and nothing has changed. Send just this: {_typed.USAGE[call.tool]}", True)
-        return answered(call, *self.turn.answer(call, siblings))
+            usage = self.commands[call.tool].usage
+            return answered(call, f"Refused, and nothing has changed. Send just this: {usage}", True)
+        with self.turn.tool(call):
+            return answered(call, *self.turn.answer(call, siblings))
 
     def finish(self, *, by_model: bool = True) -> Verdict:
         """After `restore_best`, the `state` has the submission of that checkpoint."""

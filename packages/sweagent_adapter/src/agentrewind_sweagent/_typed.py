@@ -1,98 +1,145 @@
-"""The two tools as commands that a model types. They are read here, and never reach a shell."""
+"""AgentRewind's tools as commands that a model types. They are read here, and never reach a shell.
+
+A tool's required arguments are the command's words, in order, and the others are its options.
+"""
 
 import json
 import re
 import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from agentrewind import RewindConfig
-from agentrewind.adapter import ToolCall, tool_schemas
+from agentrewind.adapter import ToolCall
 
 LIST, REWIND = "list_checkpoints", "rewind"
-USAGE = {LIST: f"{LIST} [--before N]", REWIND: f"{REWIND} N 'lesson' [--keep PATH]..."}
 UNREADABLE = "typed"
 """The only argument of a call that could not be read."""
 
+_PROSE = ("lesson", "reason")
+"""The arguments that are only read by someone. Any other text names a path or is run."""
 # Models start many commands with a comment or a `cd`.
-_COMMAND = re.compile(rf"\s*(?:#.*\n\s*)*(cd [^\s;&|]+ *(?:&&|;|\n)\s*)?({LIST}|{REWIND})(?![^\s(])((?s:.*))")
+_COMMAND = re.compile(r"\s*(?:#.*\n\s*)*(cd [^\s;&|]+ *(?:&&|;|\n)\s*)?(\w+)(?![^\s(])((?s:.*))")
 _DEFINITION = re.compile(r"\s*\(\s*\)\s*[{(]")
 _BEFORE = re.compile(r"[\s(]*(?:(?:--)?before[\s=]*)?(\d+)?[\s);]*")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*\\?['\"]?(\w+).*?(\n\s*\1$|\Z)", re.DOTALL | re.MULTILINE)
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _BETWEEN = ";&|\n"
-_QUOTED = re.compile(r"""\s*(\S+)\s+(['"])(.*?)\2((?:\s+--keep[ =]\S+)*)\s*""", re.DOTALL)
+_QUOTED = re.compile(r"""([^'"]*\s)(['"])(.*?)\2((?:\s+--\w+[ =]\S+)*)\s*""", re.DOTALL)
 
 
-def call(id: str, command: object) -> ToolCall:
-    """Any other command is a call to `bash`."""
+class Command:
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        self.name: str = schema["name"]
+        self._description, self._parameters = schema["description"], schema["parameters"]["properties"]
+        self._required: list[str] = schema["parameters"].get("required", [])
+        self._types = {name: each.get("anyOf", [each])[0]["type"] for name, each in self._parameters.items()}
+        self._options = {f"--{name.replace('_', '-')}": name for name in self._types if name not in self._required}
+
+    @property
+    def usage(self) -> str:
+        return " ".join([self.name, *map(self._shown, self._parameters)])
+
+    @property
+    def help(self) -> str:
+        arguments = (f"  {self._shown(name)}: {each['description']}" for name, each in self._parameters.items())
+        return "\n".join([f"`{self.usage}`", self._description, *arguments])
+
+    def read(self, rest: str, *, after_cd: bool) -> dict[str, Any] | None:
+        """The arguments in what follows the command's name."""
+        if self.name == LIST:
+            match = _BEFORE.fullmatch(rest)
+            return match and ({"before": match[1]} if match[1] else {})
+        arguments = self._from_text(rest)
+        # After a `cd`, it is not clear what a path is relative to.
+        if after_cd and any(self._types[name] != "integer" and name not in _PROSE for name in arguments or ()):
+            return None
+        return arguments
+
+    def can_start_with(self, word: str) -> bool:
+        if not self._required:
+            return False
+        return word.isdecimal() if self._types[self._required[0]] == "integer" else word[:1] not in f"(={_BETWEEN}"
+
+    def _shown(self, name: str) -> str:
+        kind = self._types[name]
+        if name in self._required:
+            return "N" if kind == "integer" else f"'{name}'"
+        return f"[--{name.replace('_', '-')} {'N' if kind == 'integer' else 'PATH'}]{'...' * (kind == 'array')}"
+
+    def _from_text(self, rest: str) -> dict[str, Any] | None:
+        with suppress(ValueError):
+            if arguments := self._from_words(_words(rest.rstrip().removesuffix(";"), ";&|<>", " \t\r\n")):
+                return arguments
+        # Prose often holds the kind of quote that is around it.
+        match = _QUOTED.fullmatch(rest) if self._required[-1] in _PROSE else None
+        if match and not any(option in match[3] for option in self._options):
+            with suppress(ValueError):
+                return self._from_words([*match[1].split(), match[3], *shlex.split(match[4])])
+        return None
+
+    def _from_words(self, words: Iterable[str]) -> dict[str, Any] | None:
+        plain: list[str] = []
+        options: dict[str, Any] = {}
+        # A backslash at the end of a line leaves its newline behind.
+        rest = (word.removeprefix("\n") for word in words if word != "\n")
+        for word in rest:
+            option, is_joined, value = word.partition("=")
+            if not (name := self._options.get(option.replace("_", "-"))):
+                plain.append(word)
+            elif not (value := value if is_joined else next(rest, "")):
+                return None
+            elif self._types[name] == "array":
+                options.setdefault(name, []).extend(_paths(value))
+            else:
+                options[name] = value
+        if not 1 <= len(plain) <= len(self._required):
+            return None
+        return dict(zip(self._required, plain, strict=False)) | options
+
+
+def commands_for(schemas: Iterable[Mapping[str, Any]]) -> dict[str, Command]:
+    return {each["name"]: Command(each) for each in schemas}
+
+
+def call(id: str, command: object, ours: Mapping[str, Command]) -> ToolCall:
+    """Any command but `ours` is a call to `bash`."""
     for_the_shell = ToolCall(id, "bash", {"command": command})
     if not isinstance(command, str):
         return for_the_shell
-    if not (match := _COMMAND.fullmatch(command)) or _DEFINITION.match(match[3]):
-        return ToolCall(id, REWIND, {UNREADABLE: command}) if _holds_a_rewind(command) else for_the_shell
+    if not (match := _COMMAND.fullmatch(command)) or match[2] not in ours or _DEFINITION.match(match[3]):
+        return ToolCall(id, tool, {UNREADABLE: command}) if (tool := _among_others(command, ours)) else for_the_shell
     cd, tool, rest = match.groups()
-    arguments = _listing(rest) if tool == LIST else _rewinding(rest)
-    # After a `cd`, it is not clear what a path is relative to.
-    if arguments is None or (cd and "keep" in arguments):
-        arguments = {UNREADABLE: command.strip()}
-    return ToolCall(id, tool, arguments)
+    arguments = ours[tool].read(rest, after_cd=bool(cd))
+    return ToolCall(id, tool, {UNREADABLE: command.strip()} if arguments is None else arguments)
 
 
-def instructions(config: RewindConfig) -> str:
+def instructions(commands: Iterable[Command]) -> str:
     """For a prompt that has no other place for tools."""
-    commands = "\n\n".join(f"`{USAGE[each['name']]}`\n{each['description']}" for each in tool_schemas(config))
-    return commands and (
-        "## Going back\n\nThere are two special commands. Each must be the whole of the command that you send.\n\n"
-        f"{commands}\nPut the lesson in quotes. `--keep` carries a file, a directory or a pattern back as it is now. "
-        "Its path is relative to the top of your workspace."
+    described = "\n\n".join(each.help for each in commands)
+    return described and (
+        "## Going back\n\nThese commands are special. Each must be the whole of the command that you send. "
+        f"Put text in quotes.\n\n{described}"
     )
 
 
-def _holds_a_rewind(script: str) -> bool:
-    """As one of several commands, where a shell would run whatever its lesson has in backticks."""
-    if not re.search(rf"{REWIND}\s+\d", script):
-        return False
-    lexer = shlex.shlex(_COMMENT.sub("", _HERE_DOCUMENT.sub("", script)), posix=True, punctuation_chars=_BETWEEN)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
-    words = [";"]
+def _among_others(script: str, ours: Mapping[str, Command]) -> str | None:
+    """One of ours among several commands, where a shell would run whatever its text has in backticks."""
+    if not any(name in script for name in ours):
+        return None
+    before, name = ";", ";"
     with suppress(ValueError):
-        for word in lexer:
-            if words[-1] == REWIND and words[-2] and not words[-2].strip(_BETWEEN) and word.isdecimal():
-                return True
-            words.append(word)
-    return False
-
-
-def _listing(rest: str) -> dict[str, Any] | None:
-    match = _BEFORE.fullmatch(rest)
-    return match and ({"before": match[1]} if match[1] else {})
-
-
-def _rewinding(rest: str) -> dict[str, Any] | None:
-    with suppress(ValueError):
-        if arguments := _from_words(shlex.split(rest)):
-            return arguments
-    # A lesson often holds the kind of quote that is around it.
-    if (match := _QUOTED.fullmatch(rest)) and "--keep" not in match[3]:
-        with suppress(ValueError):
-            return _from_words([match[1], match[3], *shlex.split(match[4])])
+        for word in _words(_COMMENT.sub("", _HERE_DOCUMENT.sub("", script)), _BETWEEN, " \t"):
+            if before and not before.strip(_BETWEEN) and name in ours and ours[name].can_start_with(word):
+                return name
+            before, name = name, word
     return None
 
 
-def _from_words(words: list[str]) -> dict[str, Any] | None:
-    plain: list[str] = []
-    keep: list[str] = []
-    # A backslash at the end of a line leaves its newline behind.
-    rest = (word.removeprefix("\n") for word in words if word != "\n")
-    for word in rest:
-        if word == "--keep" or word.startswith("--keep="):
-            keep += _paths(word.removeprefix("--keep=") if "=" in word else next(rest, ""))
-        else:
-            plain.append(word)
-    if not 1 <= len(plain) <= 2 or not all(keep):
-        return None
-    return dict(zip(("checkpoint", "lesson"), plain, strict=False)) | ({"keep": keep} if keep else {})
+def _words(text: str, operators: str, whitespace: str) -> Iterator[str]:
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=operators)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = whitespace, True, ""
+    return lexer
 
 
 def _paths(word: str) -> list[str]:

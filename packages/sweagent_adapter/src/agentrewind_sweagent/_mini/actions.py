@@ -12,7 +12,8 @@ from agentrewind_sweagent._conversation import Conversation, Entry, answered, ne
 
 class Actions:
     def __init__(self, env: Any, conversation: Conversation, message: Entry) -> None:
-        self.calls = [_typed.call(new_id(), each["command"]) for each in message.get("extra", {}).get("actions", ())]
+        actions = message.get("extra", {}).get("actions", ())
+        self.calls = [_typed.call(new_id(), each["command"], conversation.commands) for each in actions]
         self.submitted: Submitted | None = None
         """Held back until every call has its answer, as the checks may send the agent on."""
         self._env, self._conversation, self._message = env, conversation, message
@@ -25,7 +26,7 @@ class Actions:
         call = self.calls[len(self._results)]
         if self.submitted:
             outcome = answered(call, "Not run, because it came after the submission.", True)
-        elif call.tool in _typed.USAGE:
+        elif call.tool in self._conversation.commands:
             outcome = self._answer(call)
         else:
             try:

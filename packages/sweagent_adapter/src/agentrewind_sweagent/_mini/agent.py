@@ -10,7 +10,6 @@ from minisweagent.agents.interactive import InteractiveAgent, InteractiveAgentCo
 from minisweagent.exceptions import Submitted, UserInterruption
 from minisweagent.utils.log import logger
 
-from agentrewind_sweagent import _typed
 from agentrewind_sweagent._conversation import Entry
 from agentrewind_sweagent._mini.actions import Actions
 from agentrewind_sweagent._mini.conversation import Messages
@@ -47,7 +46,7 @@ class RewindAgent(DefaultAgent):
             if earlier := self._conversation.earlier_trajectory:
                 spent = earlier["info"]["model_stats"]
                 self.cost, self.n_calls = spent["instance_cost"], spent["api_calls"]
-            ending = super().run(task, rewind_instructions=_typed.instructions(turn.config), **kwargs)
+            ending = super().run(task, rewind_instructions=self._conversation.instructions(), **kwargs)
             if not self._conversation.verdict:
                 # mini has stopped the agent, with an `exit` message that must stay the last.
                 with self._conversation.without_last(1):
@@ -63,10 +62,9 @@ class RewindAgent(DefaultAgent):
         # A person may have given a new task after the end.
         conversation.verdict = None
         turn.before_model()
-        # A resumed conversation may have begun without the tools.
-        prompt = self.messages[0]
-        if self._resume and isinstance(text := prompt.get("content"), str) and _typed.LIST not in text:
-            prompt["content"] = f"{text.rstrip()}\n\n{_typed.instructions(turn.config)}"
+        if self._resume:
+            # It may have begun with other tools.
+            conversation.complete_prompt(str(self.messages[0].get("content")))
         with turn.waiting(just_saved=True):
             return super().query()
 
@@ -82,13 +80,9 @@ class RewindAgent(DefaultAgent):
             self.env = env
             actions.record(self.messages[start:])
         if actions.submitted:
-            ending = actions.submitted.messages[0]
-            conversation.state.submission = ending["extra"]["submission"]
-            if (verdict := conversation.finish()).over:
-                ending["content"] = ending["extra"]["submission"] = conversation.state.submission
-                if verdict.status == "failed":
-                    ending["extra"]["exit_status"] = "ChecksFailed"
-                self._end(actions.submitted)
+            conversation.state.submission = actions.submitted.messages[0]["extra"]["submission"]
+        if (gave_up := conversation.turn.gave_up) or actions.submitted:
+            self._finish(actions.submitted or Submitted({"role": "exit", "extra": {}}), gave_up)
         return observations
 
     def serialize(self, *extra_dicts: Any) -> dict[str, Any]:
@@ -101,6 +95,14 @@ class RewindAgent(DefaultAgent):
         job = Job(label, task, workspace_of(env), lambda line: env.execute({"command": line})["output"], path, path)
         self._conversation = Messages(self, job, read_section(self._section), self._resume)
         return self._conversation
+
+    def _finish(self, submitted: Submitted, gave_up: bool) -> None:
+        if (verdict := self._conversation.finish()).over:
+            ending = submitted.messages[0]
+            ending["content"] = ending["extra"]["submission"] = self._conversation.state.submission or ""
+            if verdict.status == "failed":
+                ending["extra"]["exit_status"] = "GaveUp" if gave_up else "ChecksFailed"
+            self._end(submitted)
 
     def _end(self, submitted: Submitted) -> None:
         raise submitted

@@ -25,7 +25,7 @@ class Actions:
 
     def handle(self, stock: Wrapper, step: Any) -> Any:
         call, turn = self._call(step), self._history.turn
-        if call.tool in _typed.USAGE:
+        if call.tool in self._history.commands:
             return self._answer(call, step)
         if self._agent.tools.should_block_action(step.action):
             return stock(step)
@@ -73,6 +73,6 @@ class Actions:
             if name != "bash":
                 # SWE-agent's parser has refused whatever is not a JSON object.
                 return ToolCall(new_id(), name, json.loads(arguments) if isinstance(arguments, str) else arguments)
-        if (call := _typed.call(new_id(), step.action)).tool in _typed.USAGE:
+        if (call := _typed.call(new_id(), step.action, self._history.commands)).tool in self._history.commands:
             return call
         return call._replace(arguments={"command": self._agent.tools.guard_multiline_input(step.action).strip()})

@@ -8,7 +8,7 @@ from sweagent.agent.hooks.abstract import AbstractAgentHook
 
 from agentrewind import RewindConfig, RewindError
 from agentrewind.adapter import Message
-from agentrewind_sweagent import _rex, _typed
+from agentrewind_sweagent import _rex
 from agentrewind_sweagent._conversation import Entry
 from agentrewind_sweagent._opening import KEY, Job
 from agentrewind_sweagent._private_api import Wrapper, edited_files, has_users_hooks, wrap_attempt, wrap_run
@@ -16,7 +16,7 @@ from agentrewind_sweagent._sweagent.actions import Actions
 from agentrewind_sweagent._sweagent.conversation import History, text_of
 
 _TOOL_STATE = ("/root/.swe-agent-env", "/root/state.json", "/root/model.patch")
-_UNFINISHED = "exit_rewind_unfinished"
+_UNFINISHED, _GAVE_UP = "exit_rewind_unfinished", "exit_gave_up"
 
 
 def equip(agent: Any, config: RewindConfig | None, resume: str | None) -> Any:
@@ -53,7 +53,7 @@ class _Hook(AbstractAgentHook):
     def on_step_done(self, *, step: Any, info: dict[str, Any]) -> None:
         self._actions.record(step)
         try:
-            if step.done:
+            if step.done or self._history.turn.gave_up:
                 self._end(step)
             if not step.done:
                 self._next_step()
@@ -82,9 +82,7 @@ class _Hook(AbstractAgentHook):
         if earlier := history.earlier_trajectory:
             agent.trajectory[:] = earlier["trajectory"]
             agent.model.stats = type(agent.model.stats)(**earlier["info"].get("model_stats", {}))
-        prompt = agent.history[0]
-        if not agent.tools.config.use_function_calling and not any(_typed.LIST in text_of(e) for e in agent.history):
-            prompt["content"] = f"{prompt['content']}\n\n{_typed.instructions(turn.config)}".lstrip()
+        self._describe_commands()
         history.begin()
         turn.shells.adopt(shell)
         self._next_step()
@@ -92,6 +90,13 @@ class _Hook(AbstractAgentHook):
     def _next_step(self) -> None:
         self._actions = Actions(self._history, self._shell)
         self._history.turn.before_model()
+        if self._resume:
+            # It may have begun with other tools.
+            self._describe_commands()
+
+    def _describe_commands(self) -> None:
+        if not self._agent.tools.config.use_function_calling:
+            self._history.complete_prompt("\n".join(map(text_of, self._history.entries)))
 
     def _query(self, stock: Wrapper, *args: Any, **kwargs: Any) -> Any:
         # None of SWE-agent's own hooks reaches the sandbox between two steps.
@@ -107,7 +112,12 @@ class _Hook(AbstractAgentHook):
 
     def _end(self, step: Any) -> None:
         history, status, submission = self._history, step.exit_status, step.submission
-        if status == "submitted":
+        if history.turn.gave_up:
+            history.state.submission = self._agent.attempt_autosubmission_after_error(step).submission
+            is_over = history.finish().over
+            submission = history.state.submission if is_over else None
+            status = f"submitted ({_GAVE_UP})" if submission else _GAVE_UP if is_over else None
+        elif status == "submitted":
             history.state.submission = submission
             verdict = history.finish()
             status, submission = (status, history.state.submission) if verdict.over else (None, None)
