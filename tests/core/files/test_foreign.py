@@ -24,7 +24,7 @@ def test_edits_additions_and_deletions_are_kept_and_listed(agent, workspace):
         write(workspace, {"mine": "agent", "docs/draft": "agent"})
     facts = agent.rewind(start)
     assert texts(workspace) == {"mine": "old", "theirs": "person", "docs/added": "person"}
-    assert facts == {"foreign": ["theirs", "docs/added", "docs/page"], "reverted": ["mine", "docs/draft"]}
+    assert facts == {"foreign": ["theirs", "docs/added", "docs/page"], "reverted": ["mine"], "removed": ["docs/draft"]}
     assert "someone else since that checkpoint, and kept: theirs" in agent.memory
 
 
