@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -84,6 +85,32 @@ def test_the_result_names_a_file_that_could_not_move(workspace):
         with open(workspace / "app", "a"):
             summary = run.bisect("grep -q sound app", in_place=True).summary
     assert "These stayed as they are now, which may have decided it: app (in use by" in summary
+
+
+@pytest.mark.parametrize("name", ["results", "app"], ids=["opened before it moved", "opened afterwards"])
+def test_what_a_writer_adds_before_it_closes_its_file_is_not_lost(workspace, store, name):
+    def until(file):
+        return f"until [ -e ../{file} ]; do sleep 0.01; done"
+
+    writer = f"{until('1')}; exec 3>> {name}; echo ROW >&3; touch ../open; {until('2')}; exec 3>&-; touch ../closed"
+    probe = f"if [ -e ../1 ]; then touch ../2; {until('closed')}; else touch ../1; {until('open')}; fi"
+    with Run.open("run", workspace) as run:
+        steps(run, LocalBox(workspace), *SCRIPTS)
+        with subprocess.Popen(["bash", "-c", writer], cwd=workspace):
+            run.bisect(f"{probe}; grep -q sound app", bad=3, in_place=True)
+    copies = [workspace / name] if name == "results" else store.glob("overwritten/*/*/app")
+    assert any("ROW" in copy.read_text() for copy in copies)
+
+
+def test_a_socket_stays_only_while_someone_serves_it(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    with Run.open("run", workspace) as run, socket.socket(socket.AF_UNIX) as server:
+        run.checkpoint()
+        server.bind("../live")
+        with socket.socket(socket.AF_UNIX) as ended:
+            ended.bind("../dead")
+        run.exec(0, "mv ../live ../dead .", in_place=True)
+    assert [path.name for path in workspace.iterdir()] == ["live"]
 
 
 def test_a_socket_or_too_much_output_that_a_probe_leaves_goes_too(box):

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from agentrewind import RewindError, Run
+from agentrewind._run import rewind
 from tests.boxes import LocalBox
 from tests.command import agentrewind, in_process
 from tests.core.files.support import commit, git, identities, repository, texts, write
@@ -179,6 +180,55 @@ def test_a_restore_that_was_undone_does_not_make_the_agents_work_the_persons(wor
         model.gets("rewind", checkpoint=0, lesson="No.")
         assert ("someone else" in model.next_sees()) == bool(added)
     assert texts(workspace) == good | added
+
+
+def test_a_restore_stays_in_a_rewind_to_the_attempt_where_the_person_lost_the_file(workspace):
+    write(workspace, {"data": "precious"})
+    with modelled(workspace) as model:
+        model.sh("true")
+        with model.turn.waiting():
+            (workspace / "data").unlink()
+        model.sh("touch a", "touch b")
+        model.gets("rewind", checkpoint=0, lesson="No.")
+        model.sh("true")
+        in_process("restore", "run", 0, "data")
+        model.sh("true")
+        model.gets("rewind", checkpoint=2, lesson="The first was better.")
+        model.turn.before_model()
+    assert texts(workspace) == {"data": "precious", "a": ""}
+
+
+def test_a_file_that_a_person_committed_stays_theirs_when_they_edit_it_back(workspace):
+    repository(workspace)
+    with modelled(workspace) as model:
+        model.sh("echo -n agent > new")
+        with model.turn.waiting():
+            commit(workspace, {"new": "mine"})
+        model.sh("true")
+        with model.turn.waiting():
+            write(workspace, {"new": "agent"})
+        model.gets("rewind", checkpoint=0, lesson="No.")
+        model.turn.before_model()
+    assert texts(workspace) == {"first": "1", "new": "agent"}
+
+
+def test_an_undo_that_comes_while_a_queued_rewind_is_under_way_undoes_that_one(workspace, monkeypatch):
+    def execute(run, request):
+        monkeypatch.setattr(rewind, "_execute", real)
+        in_process("undo", "run")
+        return real(run, request)
+
+    with modelled(workspace) as model:
+        model.sh("touch abandoned")
+        model.gets("rewind", checkpoint=0, lesson="No.")
+        model.sh("echo -n work > a")
+        in_process("rewind", "run", 0)
+        real = rewind._execute
+        monkeypatch.setattr(rewind, "_execute", execute)
+        model.turn.before_model()
+        model.sh("true")
+        model.turn.before_model()
+    assert texts(workspace) == {"a": "work"}
 
 
 def test_undo_withdraws_what_is_still_queued_and_leaves_the_last_rewind(workspace):

@@ -76,6 +76,31 @@ def test_no_probe_finds_what_an_earlier_one_did_to_excluded_paths(workspace, her
         assert run.bisect(f"{is_fresh}; touch x.log; {harm}; test ! -e bad").last_good == 1
 
 
+def test_many_excluded_files_are_not_all_copied(workspace, here):
+    here.sh("truncate -s 50M {1..9}.bin")
+    with Run.open("run", workspace, config={"exclude": ["*.bin"]}) as run:
+        run.checkpoint()
+        assert run.exec(0, "cat *.bin | wc -c").output == f"{450 << 20}\n"
+        assert run.exec(0, "for each in *.bin; do test -w $each && echo -n x; done").output == "xx"
+
+
+def test_an_excluded_path_gives_way_where_a_file_was(workspace, here):
+    write(workspace, {"tool": "a file"})
+    with Run.open("run", workspace, config={"exclude": ["cache"]}) as run:
+        steps(run, here, "rm tool; mkdir -p tool/cache; touch tool/cache/x")
+        assert run.exec(0, "cat tool") == (0, "a file")
+
+
+def test_git_in_a_subdirectory_cannot_reach_the_work_beside_it(tmp_path):
+    first = repository(top := tmp_path / "top")
+    write(top, {"first": "uncommitted", "inner/file": ""})
+    with Run.open("run", top / "inner") as run:
+        run.checkpoint()
+        assert run.exec(0, "git log --format=%H") == (0, f"{first}\n")
+        assert not any(run.exec(0, f"git {each}").exit_code == 0 for each in ("stash", "reset --hard", "checkout :/"))
+    assert (top / "first").read_text() == "uncommitted"
+
+
 def test_a_link_that_a_probe_leaves_leads_no_write_outside(workspace, here, tmp_path):
     write(workspace, {"deep/.env": "now"})
     write(tmp_path, {"outside/.env": "theirs"})

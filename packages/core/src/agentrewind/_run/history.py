@@ -84,8 +84,11 @@ class History:
 
     def abandoned_by(self, target: int | None) -> list[CheckpointRecord]:
         """The checkpoints that lead to the head and not to `target`."""
-        staying = {checkpoint.id for checkpoint in self.lineage(target)}
-        return [checkpoint for checkpoint in self.lineage(self.head) if checkpoint.id not in staying]
+        return self.leading_only_to(self.head, target)
+
+    def leading_only_to(self, number: int | None, other: int | None) -> list[CheckpointRecord]:
+        shared = {checkpoint.id for checkpoint in self.lineage(other)}
+        return [checkpoint for checkpoint in self.lineage(number) if checkpoint.id not in shared]
 
     def conversation(self) -> set[int]:
         """The head's tree of checkpoints. A harness that starts afresh under the same name starts another."""

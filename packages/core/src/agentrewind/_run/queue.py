@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 
 from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
@@ -9,6 +10,8 @@ from agentrewind._run.memory import require_lesson
 from agentrewind._run.rewind import Request
 from agentrewind._store import tables
 from agentrewind._store.records import RequestRecord
+
+_BY_A_PERSON = ("direct", "restore", "undo")
 
 
 def put(history: History, request: Request) -> RequestRecord:
@@ -31,7 +34,11 @@ def withdraw(history: History, record: RequestRecord) -> bool:
 
 def first(run: LiveRun) -> RequestRecord | None:
     with run.working():
-        return next(iter(tables.requests(run.store.db, run.history.run.id)), None)
+        record = next(iter(tables.requests(run.store.db, run.history.run.id)), None)
+    if record and record.kind == "undo" and (last := run.history.rewinds[-1:]) and last[0].kind in _BY_A_PERSON:
+        # It may have been asked for while that one was being carried out.
+        return replace(record, target=last[0].saved, paths=last[0].paths)
+    return record
 
 
 def last(history: History) -> RequestRecord | None:

@@ -253,7 +253,9 @@ def _restored(history: History, files: Files, present: Ref, request: Request) ->
 
 
 def _foreign_since(history: History, request: Request, state: RunState) -> tuple[Span, ...]:
-    held = request.mark.foreign if request.mark else ()
+    held = set(request.mark.foreign if request.mark else ())
+    # A target in another attempt already has those that were carried over from there.
+    held.update(span for each in history.leading_only_to(request.target, history.head) for span in each.foreign)
     since = [span for each in history.abandoned_by(request.target) for span in each.foreign]
     return tuple(span for span in (*since, *state.foreign) if span not in held)
 

@@ -40,6 +40,7 @@ class _Edit(NamedTuple):
     goal: Entry | None
     """The whole tree of the goal before it."""
     follows_another: bool
+    is_by_git: bool
 
     @property
     def is_undone(self) -> bool:
@@ -108,7 +109,7 @@ class GoalBuilder:
     def _follow_edits(self, before: Snapshot, after: Snapshot, paths: Sequence[bytes]) -> None:
         """An edit ends where git takes part, whose index must agree with the files, and in a database with a log."""
         is_by_git = any(map(git.directory_of, paths)) or self._git.has_moved_outside(before, after)
-        again = [path for path in paths if path in self._edits and not is_by_git]
+        again = [path for path in paths if path in self._edits and not (is_by_git or self._edits[path].is_by_git)]
         going_on = set(again).difference(self._in_databases(again, after))
         for path in paths:
             old, new = (self._trees.lookup(side.workspace, path) for side in (before, after))
@@ -116,7 +117,7 @@ class GoalBuilder:
             if edit and path in going_on and not changes.differs(PathChange(path, edit.last, old)):
                 self._edits[path] = edit._replace(last=new)
             else:
-                self._edits[path] = _Edit(old, new, self._tree, follows_another=bool(edit and edit.leaves_a_trace))
+                self._edits[path] = _Edit(old, new, self._tree, bool(edit and edit.leaves_a_trace), is_by_git)
 
     def _drop_undone_edits(self, paths: Sequence[bytes]) -> None:
         """Putting a path back as the agent had it, as `undo` does, does not make that version one's own."""

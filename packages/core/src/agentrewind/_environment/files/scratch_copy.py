@@ -13,7 +13,7 @@ from agentrewind._environment.files.restore import Restore
 from agentrewind._environment.files.root import Resources, Root, ScanSettings
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.times import Times
-from agentrewind._environment.files.tree import Entry, Trees, is_uncaptured
+from agentrewind._environment.files.tree import Entry, Trees, is_directory, is_uncaptured
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.copying import Copier, remove
 from agentrewind._sandbox.guest.rules import Rules
@@ -54,7 +54,9 @@ class ScratchCopy:
         self.absent = sorted(left_out.keys() - self._excluded)
         copier = self._sandbox.load_in_helper(Copier, self._sandbox.root, self.path, self._excluded)
         self._copier = self._stack.enter_context(closing(copier))
+        self._require_space(self._copier.size())
         self._rules, self._worktree = present.rules, present.worktree
+        self._is_top_of_git = self._trees.lookup(present.workspace, b".git") is not None
         self._git_files = self._captured(present.trees[self._git_directory]) if self._worktree else set()
         self._lay_out(None)
         self._root = self._stack.enter_context(closing(Root(self._resources, self.path, present.rules, self._scan)))
@@ -65,9 +67,11 @@ class ScratchCopy:
         root = self._root
         self._copier.remove_changed()
         root.capture(full=False, only=None)
-        if strays := self._uncaptured(self._start, root.tree).keys() - self._excluded:
-            for path in strays:
+        strays = self._uncaptured(self._start, root.tree).keys() - self._excluded
+        if going := sorted(strays | self._in_the_way(target), reverse=True):
+            for path in going:
                 remove(os.path.join(self.path, path))
+            self._copier.remove_changed()
             root.capture(full=False, only=None)
         plan = Plan(self.path, root.tree, target.workspace, self._fresh, target.has_attributes)
         make_plan(self._trees, plan, map(Rules, (self._rules, target.rules)), {})
@@ -101,18 +105,26 @@ class ScratchCopy:
             sources.insert(0, then)
             hidden = sorted(self._git_files - self._captured(git_files), reverse=True)
         hidden = [os.path.join(self._git_directory, path) for path in hidden]
-        self.layers.append(Layer(sources, self._git_directory, changes, hidden))
+        # Below the top, git would move real files beside the workspace into a stash that is then thrown away.
+        self.layers.append(Layer(sources, self._git_directory, changes, hidden, is_writable=self._is_top_of_git))
 
     def _write(self, location: bytes, tree: Entry | None) -> None:
         """Into a new directory."""
         plan = make_plan(self._trees, Plan(location, None, tree, fresh=False), (), {})
-        needed = sum(new.size for path, _, new in plan.changes if new and path not in plan.links)
+        self._require_space(sum(new.size for path, _, new in plan.changes if new and path not in plan.links))
+        Restore(self._resources, plan).run(is_durable=False)
+
+    def _require_space(self, needed: int) -> None:
         if needed > (free := shutil.disk_usage(self._directory).free):
             raise RewindError(
                 f"A scratch copy of the workspace needs {size(needed)} on the disk of {shown(self._directory.parent)}, "
                 f"and {size(free)} is free. Free some space."
             )
-        Restore(self._resources, plan).run(is_durable=False)
+
+    def _in_the_way(self, target: Snapshot) -> set[bytes]:
+        """The directories where the target has a file. A rewind would refuse, if they hold excluded paths."""
+        changes = self._trees.diff(self._root.tree, target.workspace)
+        return {path for path, old, new in changes if is_directory(old) and new and not is_directory(new)}
 
     def _uncaptured(self, before: Entry | None, tree: Entry | None) -> dict[bytes, str]:
         """Those that are new, each with the reason."""

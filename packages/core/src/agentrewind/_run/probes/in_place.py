@@ -22,6 +22,7 @@ from agentrewind._run.intents import carry_out, complete_interrupted, half_resto
 from agentrewind._run.live import LiveRun
 from agentrewind._run.probes import leftovers
 from agentrewind._run.probes.place import Place
+from agentrewind._sandbox.guest import sqlite
 from agentrewind._sandbox.guest.scan import EXCLUDED
 from agentrewind._sandbox.guest.strays import Strays
 from agentrewind._store import blobs
@@ -94,6 +95,9 @@ class _InPlace(Place):
         self._overwritten: Path | None = None
         self._moves = 0
         self._unmoved: set[str] = set()
+        self._moved: set[bytes] = set()
+        self._in_use: set[bytes] = set()
+        """Found in use before they had moved. They stay to the end, with all that their writer adds."""
 
     def go_to(self, checkpoint: int) -> None:
         run, target = self._run, self.history.checkpoint(checkpoint).files
@@ -103,6 +107,7 @@ class _InPlace(Place):
             outside_git = [".git"] * bool(run.environment.files.load(target).worktree)
             plan = self._plan(target, outside_git, full=False)
             self._unmoved.update(plan.facts.in_use.first if plan.facts.in_use else ())
+            self._moved.update(sqlite.main_file(change.path) for change in plan.writes.files[0].changes)
             run.environment.restore(plan.writes, lambda: None)
             self._placed = run.environment.capture_files(covering=target, after=plan.writes.files)
             run.commit(replace(run.state, files=self._placed))
@@ -119,7 +124,7 @@ class _InPlace(Place):
         def move() -> None:
             plan = run.despite_damage(lambda: self._plan(self._intent.files, (), full=True))
             done = carry_out(run, plan.writes, self._intent, earlier=self._intent)
-            rest = replace(plan.facts, reverted=None, removed=None, torn=None, refused=done.facts.refused)
+            rest = replace(plan.facts, reverted=None, removed=None, kept=None, torn=None, refused=done.facts.refused)
             if trouble := list(memory.facts(rest)):
                 self.notes += [f"Not all is as it was before the probe, at checkpoint {self.present}.", *trouble]
 
@@ -149,6 +154,7 @@ class _InPlace(Place):
 
     def _plan(self, target: Ref, keep: Sequence[str], *, full: bool) -> Plan:
         run, files = self._run, self._run.environment.files
+        keep = [*keep, *map(os.fsdecode, self._in_use)]
         for _ in range(2):
             now = self._without_strays(target, full=full)
             run.commit(replace(run.state, files=now))
@@ -156,6 +162,7 @@ class _InPlace(Place):
             # A database may have had a commit before it was locked.
             if not writes.is_volatile:
                 break
+        self._in_use |= writes.usages[0].busy.keys() - self._moved
         with blamed("The files that were written during the probe could not be set aside"):
             self._set_aside(changes.between(files.trees, files.load(self._placed), files.load(now)), now, writes)
         return describe(files, goal, writes, ())
@@ -181,6 +188,7 @@ class _InPlace(Place):
         tops = [os.fsencode(each) for each in exclusions.host_directories(run.sandbox).values()]
         is_output = partial(times.is_output, files.trees, files.load(now).workspace)
         going = {change.path for change in writes.files[0].changes}
+        going.update(path for path in writes.usages[0].spared if sqlite.main_file(path) in self._moved)
         edits = [
             PathChange(path, None, new)
             for path, _, new in written

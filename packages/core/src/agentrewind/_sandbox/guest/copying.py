@@ -8,6 +8,8 @@ from stat import S_IRWXU, S_ISDIR, S_ISLNK, S_ISREG
 
 _MOST_NAMES = 200
 _MOST_BYTES = 64 << 20
+_BYTES_WORTH_A_MOUNT = 1 << 20
+_MOST_BYTES_IN_ALL = 128 << 20
 
 
 def remove(path: "str | bytes | os.PathLike[str]") -> None:
@@ -29,8 +31,18 @@ class Copier:
 
     def __init__(self, source: bytes, target: bytes, paths: "list[bytes]") -> None:
         self._source, self._target = source, os.path.realpath(target)
-        self._is_large = {path: not _is_small(os.path.join(source, path)) for path in paths}
+        self._is_large = dict.fromkeys(paths, True)
         self._made: dict[bytes, list[tuple[int, int]]] = {}
+        self._size = 0
+        sizes = ((_size_if_small(os.path.join(source, path)), path) for path in paths)
+        for size, path in sorted((size, path) for size, path in sizes if size is not None):
+            if size < _BYTES_WORTH_A_MOUNT or self._size + size <= _MOST_BYTES_IN_ALL:
+                self._is_large[path] = False
+                self._size += size
+
+    def size(self) -> int:
+        """Of all that it copies."""
+        return self._size
 
     def remove_changed(self) -> None:
         for path, made in list(self._made.items()):
@@ -92,16 +104,16 @@ def _marks(top: bytes) -> "list[tuple[int, int]]":
         return []
 
 
-def _is_small(top: bytes) -> bool:
+def _size_if_small(top: bytes) -> "int | None":
     size = 0
     try:
         for count, (path, stat) in enumerate(_walk(top), 1):
             size += stat.st_size
             if count > _MOST_NAMES or size > _MOST_BYTES or (S_ISREG(stat.st_mode) and not os.access(path, os.R_OK)):
-                return False
+                return None
     except PermissionError:
-        return False
-    return True
+        return None
+    return size
 
 
 def _copy(source: bytes, target: bytes) -> None:

@@ -25,6 +25,7 @@ class Layer(NamedTuple):
     """Has the directories `upper` and `work`, which take the writes. Without overlayfs, writing fails instead."""
     hidden: list[bytes]
     """What to remove once it is mounted."""
+    is_writable: bool = True
 
 
 class Namespace:

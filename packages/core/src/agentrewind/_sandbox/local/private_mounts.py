@@ -60,18 +60,21 @@ class _Mounts:
         result = self._libc.mount(source, target, kind, ctypes.c_ulong(flags), options or None)
         self._require(result, "mount " + os.fsdecode(target))
 
-    def lay(self, sources: "list[bytes]", target: bytes, changes: bytes, hidden: "list[bytes]") -> None:
+    def lay(
+        self, sources: "list[bytes]", target: bytes, changes: bytes, hidden: "list[bytes]", is_writable: bool
+    ) -> None:
         try:
             self._overlay(sources, target, changes)
         except OSError:
             self.mount(sources[-1], target, None, _BIND | _RECURSIVE)
-            self.mount(b"none", target, None, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(target).f_flag & _LOCKED_FLAGS)
-            return
+            hidden, is_writable = [], False
         for path in hidden:
             if os.path.isfile(path):
                 os.unlink(path)
             elif os.path.isdir(path) and not os.listdir(path):
                 os.rmdir(path)
+        if not is_writable:
+            self.mount(b"none", target, None, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(target).f_flag & _LOCKED_FLAGS)
 
     def _overlay(self, sources: "list[bytes]", target: bytes, changes: bytes) -> None:
         # By descriptor, as the options cannot hold every name.
