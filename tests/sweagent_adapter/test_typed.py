@@ -72,6 +72,8 @@ def test_a_rewind_as_models_type_it(command, lesson, keep):
         ("read_checkpoint --copy_to=b 3 a", {"checkpoint": "3", "path": "a", "copy_to": "b"}),
         ("find_break 'cd a && make | grep \"$X\"'", {"command": 'cd a && make | grep "$X"'}),
         ("find_break 'pytest --timeout 5' --timeout 9", {"command": "pytest --timeout 5", "timeout": "9"}),
+        (r'find_break "test \$(ls \`pwd\`) = \"\\$X\n\""', {"command": r'test $(ls `pwd`) = "\$X\n"'}),
+        (r"""find_break 'grep "\$" a'""", {"command": r'grep "\$" a'}),
         ("cd /testbed && give_up 'It can't be `done`.'", {"reason": "It can't be `done`."}),
     ],
 )
@@ -121,6 +123,9 @@ def test_a_listing_as_models_type_it(rest):
         'ls && find_break "test -e `touch a`"',
         'ls\ngive_up "Never `rm a`"',
         "give_up",
+        "give_up --help",
+        "give_up -h",
+        "find_break --help",
     ],
 )
 def test_one_that_cannot_be_read_is_still_kept_from_the_shell(command):

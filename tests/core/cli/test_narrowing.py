@@ -88,6 +88,11 @@ def test_bulk_is_folded_and_sources_are_not(workspace, case):
     assert names(0, 1) == expected
 
 
+def test_a_steps_line_shows_a_mass_deletion_and_counts_the_files_that_it_leaves_out(workspace):
+    record(workspace, many("data/{}.csv"), {"data": None} | dict.fromkeys("abcd", "") | VENV)
+    assert "changed: a, b, data/ (120 files deleted) and 5 more" in in_process("log", "job")
+
+
 def test_what_is_folded_is_not_read_but_is_in_the_json_and_shows_when_named(workspace, monkeypatch):
     record(workspace, {}, VENV | {"z.py": "mine\n"})
     read, lines = [], text.lines

@@ -97,8 +97,8 @@ def test_what_a_writer_adds_before_it_closes_its_file_is_not_lost(workspace, sto
     with Run.open("run", workspace) as run:
         steps(run, LocalBox(workspace), *SCRIPTS)
         with subprocess.Popen(["bash", "-c", writer], cwd=workspace):
-            run.bisect(f"{probe}; grep -q sound app", bad=3, in_place=True)
-    copies = [workspace / name] if name == "results" else store.glob("overwritten/*/*/app")
+            run.bisect(f"{probe}; false", bad=2, in_place=True)
+    copies = [workspace / name] if name == "results" else store.glob("overwritten/**/app")
     assert any("ROW" in copy.read_text() for copy in copies)
 
 

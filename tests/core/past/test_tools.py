@@ -63,6 +63,16 @@ def test_giving_up_ends_the_run_as_failed_with_the_reason(workspace, restore_bes
     assert (workspace / "a").exists() == restore_best
 
 
+def test_giving_up_keeps_work_that_is_better_than_any_submitted(workspace):
+    with modelled(workspace, checks=CHECKS, restore_best=True) as model:
+        model.turn.before_model()
+        assert not model.turn.finish().over
+        model.sh("touch a")
+        model.gets("give_up", reason="There is no b")
+        verdict = model.turn.finish()
+    assert verdict.status == "failed" and "1 of 2 checks" in verdict.message and (workspace / "a").exists()
+
+
 def test_a_step_cannot_both_rewind_and_give_up(workspace):
     with modelled(workspace, checks=CHECKS) as model:
         model.gets("rewind", checkpoint=0, lesson="Again.")

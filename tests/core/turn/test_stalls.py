@@ -152,8 +152,8 @@ def test_a_repeated_failure_suggests_the_state_in_which_the_call_worked(agent):
         (["list_checkpoints"], {}, [], "Consider another approach."),
         (["find_break"], {}, ["find_break"], "Give `find_break` that check"),
         ("all", {"id": "has-a"}, ["rewind", "find_break"], "Give `find_break` that check"),
-        ("all", {"id": "has-a", "feedback": "No."}, ["rewind"], "the check `has-a`"),
-        ("all", {"feedback": "No."}, ["rewind"], "the check `number 1`"),
+        ("all", {"id": "has-a", "feedback": "No."}, ["rewind", "find_break"], "Give `find_break` a command"),
+        ("all", {"feedback": "No."}, ["rewind", "find_break"], "the check `number 1`"),
     ],
 )
 def test_a_regression_names_only_tools_that_the_model_can_use(workspace, offered, check, named, advice):
@@ -178,15 +178,15 @@ def with_find_break(workspace):
 
 @pytest.mark.usefixtures("with_find_break")
 @pytest.mark.parametrize("worked", [True, False])
-def test_a_repeated_failure_points_to_find_break_only_if_the_call_once_worked(workspace, worked):
+@pytest.mark.parametrize("failure", [("No rule.", True), ("make: *** No rule.", False)], ids=["exit code", "piped"])
+def test_a_repeated_failure_points_to_find_break_only_if_the_call_once_worked(workspace, worked, failure):
     make = ("shell", {"command": "make"})
-    (notice,) = notices(workspace, *[(*make, "Built.")] * worked, *[(*make, "No rule.", True)] * 3, tools="all")
+    (notice,) = notices(workspace, *[(*make, "Built.")] * worked, *[(*make, *failure)] * 3, tools="all")
     assert ("Give `find_break` a command that shows the failure" in notice) == worked
 
 
 @pytest.mark.usefixtures("with_find_break")
-@pytest.mark.parametrize("feedback", [None, "No."])
-def test_a_criterion_that_regresses_points_to_find_break_unless_its_check_is_hidden(workspace, plug_in, feedback):
+def test_a_criterion_that_regresses_points_to_find_break_but_not_to_its_check(workspace, plug_in):
     results = [("second", 0.5), ("first", 0.0)]
 
     class Verifier:
@@ -195,7 +195,7 @@ def test_a_criterion_that_regresses_points_to_find_break_unless_its_check_is_hid
             return plugins.CheckResult(False, "Not yet.", *results.pop(0)) if command == "verify" else None
 
     plug_in(Verifier())
-    checks = [{"run": "true", "feedback": "Hidden, and passing."}, {"run": "verify", "feedback": feedback}]
+    checks = [{"run": "true", "feedback": "Hidden, and passing."}, {"run": "verify"}]
     with (harness := Minimal()).open("job", workspace, config={"tools": "all", "checks": checks}) as turn:
         for _ in range(2):
             turn.before_model()
@@ -203,4 +203,4 @@ def test_a_criterion_that_regresses_points_to_find_break_unless_its_check_is_hid
         turn.before_model()
     notice = harness.messages[-1].text
     assert "`first` passed at" in notice
-    assert ("Give `find_break` a command" in notice) == (feedback is None)
+    assert "Give `find_break` a command" in notice

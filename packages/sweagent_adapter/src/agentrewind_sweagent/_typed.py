@@ -25,6 +25,9 @@ _BEFORE = re.compile(r"[\s(]*(?:(?:--)?before[\s=]*)?(\d+)?[\s);]*")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*\\?['\"]?(\w+).*?(\n\s*\1$|\Z)", re.DOTALL | re.MULTILINE)
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _BETWEEN = ";&|\n"
+_OPTION = re.compile(r"-h|--[\w-]+")
+_ESCAPED_OR_QUOTED = re.compile(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")""", re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:([$`])|\n)|(\\.)")
 _QUOTED = re.compile(r"""([^'"]*\s)(['"])(.*?)\2((?:\s+--\w+[ =]\S+)*)\s*""", re.DOTALL)
 
 
@@ -86,6 +89,8 @@ class Command:
         for word in rest:
             option, is_joined, value = word.partition("=")
             if not (name := self._options.get(option.replace("_", "-"))):
+                if _OPTION.fullmatch(word):
+                    return None
                 plain.append(word)
             elif not (value := value if is_joined else next(rest, "")):
                 return None
@@ -137,6 +142,8 @@ def _among_others(script: str, ours: Mapping[str, Command]) -> str | None:
 
 
 def _words(text: str, operators: str, whitespace: str) -> Iterator[str]:
+    # Between double quotes, bash takes the backslash off a `$`, a backtick and a newline too, and shlex does not.
+    text = _ESCAPED_OR_QUOTED.sub(lambda match: _ESCAPE.sub(r"\1\2", match[1]) if match[1] else match[0], text)
     lexer = shlex.shlex(text, posix=True, punctuation_chars=operators)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = whitespace, True, ""
     return lexer

@@ -103,7 +103,7 @@ def show(
         context = history.context(record.context)
         ends = [end for end in differences.step_ends(history) if end.parent == record.id]
         steps = [f"  {listing.happened(history, end) or 'nothing changed'} (led to {end.id})" for end in ends]
-        changed, count = listing.changed_in(history, record)
+        changed, count = listing.changed_in(history, record, len(record.changed))
     transcript = Context.from_json(context).transcript if context and history.run.settings.harness else None
     if as_json:
         if transcript is not None:

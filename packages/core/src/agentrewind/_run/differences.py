@@ -15,7 +15,7 @@ from agentrewind._run import folds, hunks, images
 from agentrewind._run.history import History
 from agentrewind._run.readers import readers_files
 from agentrewind._store.dropped import is_dropped
-from agentrewind._store.records import CheckpointRecord, RewindRecord
+from agentrewind._store.records import CheckpointRecord, Listed, RewindRecord
 from agentrewind._text import shown
 
 type Paths = Sequence[str | os.PathLike[str]]
@@ -64,12 +64,17 @@ class Comparison:
     def label(self, change: PathChange) -> str:
         return self._history.label(change.path) + "/" * is_directory(change.new or change.old)
 
-    def names(self) -> list[str]:
-        """What changed, with the likeliest to matter first."""
+    def names(self, limit: int) -> Listed:
+        """The changes that are likeliest to matter. In the count, a fold that is left out has all its files."""
         label = self._history.label
         bulk = sorted(self.folded.items(), key=lambda fold: -len(fold[1]))
         plain = changes.names((change.path for change in self.unfolded), label)
-        return plain + [f"{label(directory)}/ ({folds.tally(inside)})" for directory, inside in bulk]
+        sizes = dict.fromkeys(plain, 1) | {f"{label(top)}/ ({folds.tally(each)})": len(each) for top, each in bulk}
+        names = list(sizes)
+        lost = (place for place, (_, inside) in enumerate(bulk, len(plain)) if not any(each.new for each in inside))
+        if (largest := next(lost, 0)) >= limit:
+            names.insert(limit - 1, names.pop(largest))
+        return Listed(tuple(names[:limit]), len(names[:limit]) + sum(sizes[name] for name in names[limit:]))
 
     def lines(self, *, names_only: bool = False, may_read: MayRead = lambda *_: True) -> Iterator[str]:
         """What `diff` prints. The bulk comes last."""
@@ -150,12 +155,12 @@ def restore_in(history: History, end: CheckpointRecord) -> RewindRecord | None:
     return restore if first == end.id else None
 
 
-def changed_names(history: History, record: CheckpointRecord) -> list[str] | None:
+def changed_names(history: History, record: CheckpointRecord, limit: int) -> Listed | None:
     """What differs from the checkpoint's parent, with bulk folded. None if damage keeps that from being known."""
     if record.parent is None or is_dropped(record) or is_dropped(history.checkpoints[record.parent]):
         return None
     with history.store.using(), suppress(DamagedStore):
-        return compare(history, record.parent, record.id).names()
+        return compare(history, record.parent, record.id).names(limit)
     return None
 
 

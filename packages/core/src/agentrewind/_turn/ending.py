@@ -40,8 +40,7 @@ def judge(run: LiveRun) -> Verdict:
     failed, (last, count) = results.failed, run.turn.failures or (None, 0)
     count = count + 1 if failed == last else 1
     failures = (failed, count) if failed and count < _SAME_FAILURES else None
-    with tolerated(run, "The result of the checks could not be saved"):
-        run.update_turn(lambda turn: replace(turn, phase="tools ended", checks=results, failures=failures))
+    _record(run, results, failures)
     if failures:
         return Verdict(run.name, "continue", feedback)
     if not failed:
@@ -51,6 +50,9 @@ def judge(run: LiveRun) -> Verdict:
 
 
 def given_up(run: LiveRun, reason: str) -> Verdict:
+    if run.config.restore_best:
+        # An agent does what it can and then gives up, so the present may be the best.
+        _record(run, checks.run_checks(run)[0], None)
     end = "" if reason.endswith((".", "!", "?")) else "."
     return Verdict(run.name, "failed", f"[AgentRewind] The run has failed, as the agent gave up: {reason}{end}")
 
@@ -71,6 +73,11 @@ def conclude(run: LiveRun, verdict: Verdict) -> Verdict:
     with tolerated(run, "The store could not be written"):
         run.update_turn(lambda turn: replace(turn, ending=ending, failures=None, task=len(run.history.checkpoints)))
     return verdict
+
+
+def _record(run: LiveRun, results: CheckResults, failures: tuple[str, int] | None) -> None:
+    with tolerated(run, "The result of the checks could not be saved"):
+        run.update_turn(lambda turn: replace(turn, phase="tools ended", checks=results, failures=failures))
 
 
 def _most_progress(run: LiveRun) -> tuple[int, CheckResults] | None:

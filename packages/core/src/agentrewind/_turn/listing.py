@@ -55,7 +55,7 @@ def happened(history: History, record: CheckpointRecord, changed: Sequence[str] 
     if summary.rewind is None:
         parts += [f"user: {clip(said.text, 70)}" for said in summary.said[-1:] if not said.call]
     if changed or record.changed:
-        names, count = (changed, len(changed)) if changed else changed_in(history, record)
+        names, count = (changed, len(changed)) if changed else changed_in(history, record, _LISTED)
         parts.append(f"changed: {some([clip(name, 60) for name in names[:_LISTED]], _LISTED, count)}")
     if checks := summary.checks:
         failed = f", failed: {clip(checks.failed, 50)}" if checks.failed else ""
@@ -70,10 +70,10 @@ def restored(restore: RewindRecord) -> str:
     return f"undid the restore of {paths}" if restore.kind == "undo" else f"restored {paths} from {restore.target}"
 
 
-def changed_in(history: History, record: CheckpointRecord) -> tuple[Sequence[str], int]:
+def changed_in(history: History, record: CheckpointRecord, limit: int) -> tuple[Sequence[str], int]:
     """Names and their count. The few that a record keeps may all be a venv's, so more are read from the files."""
-    if record.changed_count > _LISTED and (names := differences.changed_names(history, record)):
-        return names, len(names)
+    if record.changed_count > _LISTED and (names := differences.changed_names(history, record, limit)) and names.first:
+        return names.first, names.count
     return record.changed, record.changed_count
 
 

@@ -77,10 +77,9 @@ class Notices:
         if FIND_BREAK not in self._tools or not stall.is_regression:
             return ""
         check = next((each for at, each in enumerate(self._run.config.checks) if at == stall.check_position), None)
-        if check and check.feedback:
-            return ""  # It refuses a hidden check.
-        # It takes a whole check, but not one criterion.
-        argument = "that check" if check and check.name == stall.check else "a command that shows the failure"
+        # It takes a whole check, but not one criterion, and not one that is hidden.
+        is_usable = check and check.name == stall.check and not check.feedback
+        argument = "that check" if is_usable else "a command that shows the failure"
         return f"Give `{FIND_BREAK}` {argument} to find the step that broke it. "
 
     def _find(self) -> Finding | None:

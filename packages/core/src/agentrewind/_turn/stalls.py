@@ -122,7 +122,7 @@ def _shows_movement(other: Action, earlier: list[Action], repeat_fails: bool) ->
 
 def _last_success(action: Action, steps: Sequence[Step]) -> int | None:
     """The checkpoint from which a call that fails now last succeeded."""
-    if not action.failed:
+    if not _fails(action):
         return None
     for step in reversed(steps):
         # After another call's changes, it ran in a state that no checkpoint holds.

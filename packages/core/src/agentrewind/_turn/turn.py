@@ -201,11 +201,9 @@ class Turn:
         self._work.wait_for_tools()
         with self._work.lock:
             reason, self._answers.reason_to_give_up = self._answers.reason_to_give_up, None
-            if reason:
-                verdict = ending.given_up(run, reason)
-            elif by_model and self.config.checks and not self._rewinds.is_asked:
+            if reason or (by_model and self.config.checks and not self._rewinds.is_asked):
                 self._work.begin_command()
-                verdict = ending.judge(run)
+                verdict = ending.given_up(run, reason) if reason else ending.judge(run)
             # A person may also have asked while the checks ran.
             if by_model and verdict.over and self._rewinds.is_asked:
                 return Verdict(self.name, "continue")

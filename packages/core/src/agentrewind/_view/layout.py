@@ -59,9 +59,11 @@ def arrange(history: History) -> list[list[Row]]:
     tree = _Tree(history)
     conversations = [list(tree.rows(root)) for root in tree.children[None]]
     rows = [row for conversation in conversations for row in conversation]
+    told = {row.start.id for row in rows if row.start and row.rewinds}
     for row in rows:
-        # Beside a step, why its checkpoint was saved would only repeat the rewind or the restore.
-        if row.start and not (row.end and row.start.kind == "present" and not is_dropped(row.start)):
+        # On its other rows, why a checkpoint was saved would only repeat the rewind or the restore.
+        repeats = row.end or (row.latest.id in told and not row.rewinds)
+        if row.start and not (repeats and row.start.kind == "present" and not is_dropped(row.start)):
             row.kind = words.kind(history, row.start)
     leading_to = {row.end.id: row for row in rows if row.end}
     last = {row.start.id: row for row in rows if row.start}
