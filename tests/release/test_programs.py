@@ -63,7 +63,7 @@ def pages(release):
     [
         ("own_loop.py", r"Regenerating deletes the fixtures\..*\['fix.py', 'fixtures.json'\]\n$"),
         ("two_approaches.py", r"^{'round': True, 'truncate': False}\n.*NotImplementedError"),
-        ("database_part.py", r"database\n\[\('tea',\), \('cake',\)\]\n$"),
+        ("database_part.py", r"`database` is back as it was then\.\n\[\('tea',\), \('cake',\)\]\n$"),
     ],
     ids=["own_loop", "two_approaches", "database_part"],
 )

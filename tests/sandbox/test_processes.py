@@ -153,7 +153,7 @@ def test_a_rewind_that_a_crash_cut_short_stops_processes_when_it_is_completed(lo
     with Run.open("job", local.workspace) as run, monkeypatch.context() as patch:
         point = run.checkpoint()
         run.shell("export LATER=1; touch junk")
-        patch.setattr(rewind, "_restore", lambda *_, **__: sys.exit())
+        patch.setattr(rewind, "carry_out", lambda *_, **__: sys.exit())
         with suppress(SystemExit):
             run.rewind(point.id)
         marking = run._live.activity.processes.marking()

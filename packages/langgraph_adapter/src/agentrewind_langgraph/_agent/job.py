@@ -40,8 +40,8 @@ class Options:
         values = (load_config(self.config) if self.config else saved).model_dump(mode="json", exclude_defaults=True)
         known = values.get("checks", [])
         added = [check for check in dict.fromkeys(self.checks) if all(each["run"] != check for each in known)]
-        # This agent's shell has no guard that a tool could get past.
-        return load_config({"tools": "all"} | values | {"checks": [*known, *added]})
+        # Providers bind a saved run's reasoning to its tools, so those stay unless the file names others.
+        return load_config({"tools": saved.tools} | values | {"checks": [*known, *added]})
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Job:
             if not os.path.isdir(directory):
                 raise RewindError(f"The workspace {directory} is not a directory. Create it first.")
             docker = Docker(image, directory, WORKDIR)
-        config = options.config_over(RewindConfig())
+        # This agent's shell has no guard that a tool could get past.
+        config = options.config_over(load_config({"tools": "all"}))
         model = choose(options.model, options.provider, options.base_url, None)
         return cls(name, directory, options, config, model, docker)
 
