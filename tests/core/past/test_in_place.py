@@ -102,6 +102,15 @@ def test_what_a_writer_adds_before_it_closes_its_file_is_not_lost(workspace, sto
     assert any("ROW" in copy.read_text() for copy in copies)
 
 
+def test_a_file_in_use_that_the_command_deletes_comes_back_and_one_that_it_writes_is_named(workspace, caplog):
+    with Run.open("run", workspace) as run:
+        steps(run, LocalBox(workspace), "mkdir sub; echo -n old > sub/log", "echo -n new | tee log sub/log other")
+        with open(workspace / "log", "a"), open(workspace / "other", "a"):
+            run.exec(1, "rm log; echo -n more >> other", in_place=True)
+    assert texts(workspace) == {"log": "new", "sub/log": "new", "other": "newmore"}
+    assert "keep what was written meanwhile: other" in caplog.text
+
+
 def test_a_socket_stays_only_while_someone_serves_it(workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     with Run.open("run", workspace) as run, socket.socket(socket.AF_UNIX) as server:

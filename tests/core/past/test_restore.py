@@ -198,6 +198,36 @@ def test_a_restore_stays_in_a_rewind_to_the_attempt_where_the_person_lost_the_fi
     assert texts(workspace) == {"data": "precious", "a": ""}
 
 
+def test_a_persons_newest_edit_stays_as_the_model_goes_between_attempts(workspace):
+    def edit(text):
+        model.sh("true")
+        with model.turn.waiting():
+            write(workspace, {"file": text})
+        model.sh("true", "true")
+        return model.turn._run.history.head
+
+    with modelled(workspace) as model:
+        first = edit("old")
+        in_process("rewind", "run", 0)
+        for target in (first, edit("newest")):
+            model.gets("rewind", checkpoint=target, lesson="That one.")
+            model.sh("true")
+            assert texts(workspace) == {"file": "newest"}
+
+
+def test_an_undo_that_a_killed_agent_left_queued_is_not_aimed_at_a_later_restore(workspace, monkeypatch):
+    with monkeypatch.context() as patch, modelled(workspace) as model:
+        model.sh("touch abandoned")
+        model.gets("rewind", checkpoint=0, lesson="No.")
+        model.sh("touch later")
+        in_process("undo", "run")
+        patch.setattr("agentrewind._turn.turn._apply_queued", lambda run: None)
+    in_process("restore", "run", 0, "later")
+    with model.harness.open("run", workspace) as turn:
+        turn.before_model()
+    assert texts(workspace) == {"abandoned": ""}
+
+
 def test_a_file_that_a_person_committed_stays_theirs_when_they_edit_it_back(workspace):
     repository(workspace)
     with modelled(workspace) as model:

@@ -71,7 +71,7 @@ class Comparison:
         plain = changes.names((change.path for change in self.unfolded), label)
         sizes = dict.fromkeys(plain, 1) | {f"{label(top)}/ ({folds.tally(each)})": len(each) for top, each in bulk}
         names = list(sizes)
-        lost = (place for place, (_, inside) in enumerate(bulk, len(plain)) if not any(each.new for each in inside))
+        lost = (place for place, (_, inside) in enumerate(bulk, len(plain)) if folds.is_mass_deletion(inside))
         if (largest := next(lost, 0)) >= limit:
             names.insert(limit - 1, names.pop(largest))
         return Listed(tuple(names[:limit]), len(names[:limit]) + sum(sizes[name] for name in names[limit:]))

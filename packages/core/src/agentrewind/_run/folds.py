@@ -43,6 +43,10 @@ def tally(changes: Sequence[PathChange]) -> str:
     return f"{files} {counts[0][0]}" if len(counts) == 1 else f"{files}: {', '.join(f'{n:,} {s}' for s, n in counts)}"
 
 
+def is_mass_deletion(changes: Sequence[PathChange]) -> bool:
+    return len(changes) > _MANY and not any(change.new for change in changes)
+
+
 def find(trees: Trees, roots: Sequence[Entry | None], home: bytes, changes: Iterable[PathChange]) -> dict[bytes, bytes]:
     """For each path that is bulk, the directory that stands for it. `home` is where the agent works."""
 

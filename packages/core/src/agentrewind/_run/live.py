@@ -42,6 +42,8 @@ class LiveRun:
         self.withheld = withheld = frozenset({*withheld, mirror_key.VARIABLE})
         self.closed = False
         self.agent_is_active = False
+        self.last_queued: int | None = None
+        """The number of the last rewind that was taken from the queue here."""
         self._is_stale = False
         self._has_taken_over = False
         self._mended: object = None

@@ -11,8 +11,6 @@ from agentrewind._run.rewind import Request
 from agentrewind._store import tables
 from agentrewind._store.records import RequestRecord
 
-_BY_A_PERSON = ("direct", "restore", "undo")
-
 
 def put(history: History, request: Request) -> RequestRecord:
     history.checkpoint(request.target)
@@ -35,9 +33,10 @@ def withdraw(history: History, record: RequestRecord) -> bool:
 def first(run: LiveRun) -> RequestRecord | None:
     with run.working():
         record = next(iter(tables.requests(run.store.db, run.history.run.id)), None)
-    if record and record.kind == "undo" and (last := run.history.rewinds[-1:]) and last[0].kind in _BY_A_PERSON:
+    rewinds = run.history.rewinds
+    if record and record.kind == "undo" and run.last_queued == len(rewinds) - 1:
         # It may have been asked for while that one was being carried out.
-        return replace(record, target=last[0].saved, paths=last[0].paths)
+        return replace(record, target=rewinds[-1].saved, paths=rewinds[-1].paths)
     return record
 
 
@@ -56,6 +55,7 @@ def take(run: LiveRun, is_wanted: Callable[[RequestRecord], bool] = bool) -> Req
     while (record := first(run)) and is_wanted(record):
         with run.working():
             if withdraw(run.history, record):
+                run.last_queued = len(run.history.rewinds)
                 return Request(
                     record.kind,
                     record.target,

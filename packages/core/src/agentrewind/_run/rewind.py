@@ -22,6 +22,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from typing import Any
 
 from agentrewind._environment.environment import Writes
@@ -253,11 +254,11 @@ def _restored(history: History, files: Files, present: Ref, request: Request) ->
 
 
 def _foreign_since(history: History, request: Request, state: RunState) -> tuple[Span, ...]:
-    held = set(request.mark.foreign if request.mark else ())
-    # A target in another attempt already has those that were carried over from there.
-    held.update(span for each in history.leading_only_to(request.target, history.head) for span in each.foreign)
+    held = request.mark.foreign if request.mark else ()
     since = [span for each in history.abandoned_by(request.target) for span in each.foreign]
-    return tuple(span for span in (*since, *state.foreign) if span not in held)
+    # A target in another attempt already has those that were carried over from there.
+    carried = {span for each in history.leading_only_to(request.target, history.head) for span in each.foreign}
+    return tuple(dropwhile(carried.__contains__, (span for span in (*since, *state.foreign) if span not in held)))
 
 
 def _parts_at_head(history: History) -> Ref | None:

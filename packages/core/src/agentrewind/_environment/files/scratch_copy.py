@@ -13,7 +13,7 @@ from agentrewind._environment.files.restore import Restore
 from agentrewind._environment.files.root import Resources, Root, ScanSettings
 from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._environment.files.times import Times
-from agentrewind._environment.files.tree import Entry, Trees, is_directory, is_uncaptured
+from agentrewind._environment.files.tree import FILE, SYMLINK, Entry, Trees, is_directory, is_uncaptured
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.copying import Copier, remove
 from agentrewind._sandbox.guest.rules import Rules
@@ -124,7 +124,7 @@ class ScratchCopy:
     def _in_the_way(self, target: Snapshot) -> set[bytes]:
         """The directories where the target has a file. A rewind would refuse, if they hold excluded paths."""
         changes = self._trees.diff(self._root.tree, target.workspace)
-        return {path for path, old, new in changes if is_directory(old) and new and not is_directory(new)}
+        return {path for path, old, new in changes if is_directory(old) and new and new.kind in (FILE, SYMLINK)}
 
     def _uncaptured(self, before: Entry | None, tree: Entry | None) -> dict[bytes, str]:
         """Those that are new, each with the reason."""

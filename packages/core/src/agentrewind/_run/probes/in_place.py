@@ -125,7 +125,7 @@ class _InPlace(Place):
             plan = run.despite_damage(lambda: self._plan(self._intent.files, (), full=True))
             done = carry_out(run, plan.writes, self._intent, earlier=self._intent)
             rest = replace(plan.facts, reverted=None, removed=None, kept=None, torn=None, refused=done.facts.refused)
-            if trouble := list(memory.facts(rest)):
+            if trouble := [*memory.facts(rest), *self._written_in_use(plan)]:
                 self.notes += [f"Not all is as it was before the probe, at checkpoint {self.present}.", *trouble]
 
         try:
@@ -138,6 +138,12 @@ class _InPlace(Place):
             self.notes.append(f"Files that were written meanwhile went back. Copies are in {shown(self._overwritten)}.")
         for note in self.notes:
             warn(run.name, note)
+
+    def _written_in_use(self, way_back: Plan) -> list[str]:
+        files = self._run.environment.files
+        changed = changes.between(files.trees, files.load(self._intent.files), way_back.goal.snapshot)
+        names = files.names(each.path for each in changed if sqlite.main_file(each.path) in self._in_use)
+        return [f"These were in use, and keep what was written meanwhile: {some(names, 5)}"] if names else []
 
     def _despite_output(self, move: Callable[[], None]) -> None:
         """What a command wrote may be over the limits, and is about to go."""
@@ -154,11 +160,13 @@ class _InPlace(Place):
 
     def _plan(self, target: Ref, keep: Sequence[str], *, full: bool) -> Plan:
         run, files = self._run, self._run.environment.files
-        keep = [*keep, *map(os.fsdecode, self._in_use)]
         for _ in range(2):
             now = self._without_strays(target, full=full)
             run.commit(replace(run.state, files=now))
-            writes = run.environment.plan_files(now, goal := files.goal(now, target, keep, ()))
+            lookup = partial(files.trees.lookup, files.load(now).workspace)
+            self._in_use = {path for path in self._in_use if getattr(lookup(path), "kind", None) == FILE}
+            goal = files.goal(now, target, [*keep, *map(os.fsdecode, self._in_use)], ())
+            writes = run.environment.plan_files(now, goal)
             # A database may have had a commit before it was locked.
             if not writes.is_volatile:
                 break
