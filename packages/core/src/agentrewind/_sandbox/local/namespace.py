@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from agentrewind._sandbox.local import helpers
 
-_PROGRAM = str(Path(__file__).with_name("private_mounts.py"))
+# Read now, as a process that gives up root may lose access to where it is installed.
+_PROGRAM = Path(__file__).with_name("private_mounts.py").read_bytes()
 
 
 class Layer(NamedTuple):
@@ -32,14 +33,16 @@ class Namespace:
     def __init__(self, directory: Path, copy: bytes, path: bytes) -> None:
         """`directory` is for this object's own files."""
         self._layout, self._report, self._copy, self._path = directory / "layout", directory / "failure", copy, path
+        self._program = directory / "private_mounts.py"
 
     def launcher(self, layers: Sequence[Layer]) -> list[str]:
         """The words to put before a command."""
         layout = self._copy, self._path, list(map(tuple, layers)), os.fsencode(self._report)
         self._layout.write_bytes(marshal.dumps(layout, 2))
+        self._program.write_bytes(_PROGRAM)
         self._report.write_text("its launcher did not start")
         python = next((each for each in helpers.pythons() if os.access(each, os.X_OK)), sys.executable)
-        return [python, "-I", "-S", "-B", _PROGRAM, str(self._layout)]
+        return [python, "-I", "-S", "-B", str(self._program), str(self._layout)]
 
     def failure(self) -> str | None:
         """Why the last command was never started, if it was not."""
