@@ -140,6 +140,8 @@ class Oracle:
             for change in kept:
                 if key in change.values or (change.has_whole_index and key[0] == "index"):
                     allowed = [*(allowed if change.is_in_doubt else []), change.values.get(key)]
+                    # In another attempt, the agent may have gone on from this very change.
+                    allowed += [target.get(key)] * any(each is change for each in line)
             if key[0] == "database" and names_database(rewind.left, key[1]):
                 # A rewind that was killed may have restored it before a program came.
                 allowed = [before[key], *(allowed if names_database(rewind.listed, key[1]) else [])]

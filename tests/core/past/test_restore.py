@@ -198,6 +198,18 @@ def test_a_restore_stays_in_a_rewind_to_the_attempt_where_the_person_lost_the_fi
     assert texts(workspace) == {"data": "precious", "a": ""}
 
 
+def test_going_back_to_an_attempt_keeps_what_the_agent_built_there_on_a_persons_edit(workspace):
+    with modelled(workspace) as model:
+        model.sh("true")
+        with model.turn.waiting():
+            write(workspace, {"file": "person"})
+        model.sh("echo -n ' and agent' >> file", "true")
+        for target, text in ((0, "person"), (3, "person and agent")):
+            model.gets("rewind", checkpoint=target, lesson="That one.")
+            model.sh("true")
+            assert texts(workspace) == {"file": text}
+
+
 def test_a_persons_newest_edit_stays_as_the_model_goes_between_attempts(workspace):
     def edit(text):
         model.sh("true")
