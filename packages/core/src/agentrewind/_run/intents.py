@@ -46,7 +46,7 @@ def complete_interrupted(run: LiveRun) -> None:
         stack.callback(run.environment.files.release)
         try:
             if intent.is_probe:
-                stop_leftovers(run.sandbox, [run.history.run.id, run.sandbox.name])
+                stop_leftovers(run.sandbox, probe_owner(run))
             elif not intent.is_files_only:
                 run.environment.stop_processes(intent.parts)
             saved, writes = run.despite_damage(lambda: _plan_completion(run, intent))
@@ -65,6 +65,11 @@ def complete_interrupted(run: LiveRun) -> None:
     if intent.is_probe:
         done = f"Returned from an interrupted probe to the files of checkpoint {record.saved}."
     warn(run.name, f"{done} What was there is checkpoint {saved.id}.")
+
+
+def probe_owner(run: LiveRun) -> list[str]:
+    """What marks the commands of a probe in place, so that they are found again after a crash."""
+    return [run.history.run.id, run.sandbox.name]
 
 
 def half_restored(run: LiveRun, error: BaseException) -> HalfRestored:

@@ -27,7 +27,7 @@ from agentrewind._store.verify import Inspection
 from agentrewind._text import some
 
 _GIT_VARIABLES = {f"variable GIT_{name}" for name in ("DIR", "COMMON_DIR", "INDEX_FILE", "WORK_TREE")}
-_WHOLE = ScanSettings(max_files=10**9, max_bytes=10**15, journal=False)
+_WHOLE = ScanSettings(journal=False)
 
 
 class Rebasing:

@@ -18,7 +18,7 @@ from agentrewind._errors import HalfRestored, RewindError, WorkspaceTooLarge
 from agentrewind._plugins import warn
 from agentrewind._run import memory
 from agentrewind._run.facts import Plan, describe
-from agentrewind._run.intents import carry_out, complete_interrupted, half_restored
+from agentrewind._run.intents import carry_out, complete_interrupted, half_restored, probe_owner
 from agentrewind._run.live import LiveRun
 from agentrewind._run.probes import leftovers
 from agentrewind._run.probes.place import Place
@@ -37,7 +37,7 @@ from agentrewind._text import shown, some
 def in_place(run: LiveRun) -> Iterator[Place]:
     complete_interrupted(run)
     _require_still(run)
-    with closing(Commands(run.sandbox, [run.history.run.id, run.sandbox.name], run.withheld)) as commands:
+    with closing(Commands(run.sandbox, probe_owner(run), run.withheld)) as commands:
         place = _InPlace(run, commands, run.despite_damage(lambda: _save_present(run)))
         try:
             yield place
