@@ -8,8 +8,9 @@ from langgraph.config import get_stream_writer
 
 from agentrewind.adapter import Context, FromStore, Message, Token, Turn
 from agentrewind_langgraph import _messages
+from agentrewind_langgraph._file_tools import FILES
 from agentrewind_langgraph._host import Host
-from agentrewind_langgraph._internals import Invocation
+from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._settings import Settings
 from agentrewind_langgraph._state import StateCodec
 
@@ -50,8 +51,13 @@ class AgentHost(Host):
     def check(self, context: Context) -> None:
         self._codec.load(context, self._state)
 
-    def restore(self, context: Context) -> None:
-        self._restored, self._appended = self._codec.load(context, self._state), []
+    def restore(self, context: Context) -> str | None:
+        restored = self._codec.load(context, self._state)
+        past = restored.get(FILES) or {}
+        if kept := self._file_tools.kept(self.messages, self._state.get(FILES) or {}, past):
+            restored[FILES] = {name: data for name, data in (past | kept).items() if data is not None}
+        self._restored, self._appended = restored, []
+        return self._file_tools.remark(kept)
 
     def append(self, message: Message) -> None:
         self._appended.append(_messages.native(message))

@@ -17,8 +17,9 @@ from langgraph.graph.state import CompiledStateGraph
 from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource
 from agentrewind_langgraph._graph_host import Callbacks, Control, GraphHost, GraphSettings, Leg
-from agentrewind_langgraph._internals import Invocation, ResolvedConfig, tools_of, with_callback
-from agentrewind_langgraph._settings import PathName, Workspace, checked_settings
+from agentrewind_langgraph._internals.graphs import Invocation, ResolvedConfig, tools_of, with_callback
+from agentrewind_langgraph._places import PathName, Workspace
+from agentrewind_langgraph._settings import checked_settings
 from agentrewind_langgraph._tools import require_agreement
 
 

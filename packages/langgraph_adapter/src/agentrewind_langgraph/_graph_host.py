@@ -12,8 +12,9 @@ from langgraph.types import Command
 from agentrewind import RewindError
 from agentrewind.adapter import Answer, Context, Mark, Message, ToolCall
 from agentrewind_langgraph import _messages, _storage
+from agentrewind_langgraph._file_tools import FILES
 from agentrewind_langgraph._host import Host, ModelWait
-from agentrewind_langgraph._internals import Invocation
+from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._settings import Settings
 from agentrewind_langgraph._state import goes_forward, replacing
 
@@ -88,8 +89,9 @@ class GraphHost(Host):
     def check(self, context: Context) -> None:
         self._keys_at(context.pointer)
 
-    def restore(self, context: Context) -> None:
+    def restore(self, context: Context) -> str | None:
         self._restored = context
+        return self._file_tools.remark(self._kept_files())
 
     def append(self, message: Message) -> None:
         self._appended.append(message)
@@ -199,8 +201,14 @@ class GraphHost(Host):
         self._restored, self._appended = None, []
         as_dict = bool(self.messages) and isinstance(self.messages[-1], dict)
         update = self._going_forward(restored.pointer) if restored else {}
+        if restored and (kept := self._kept_files()):
+            update[FILES] = kept
         update[self._messages_key] = [_messages.native(each, as_dict=as_dict) for each in appended]
         return Leg(Command(update=update, goto=goto), restored.pointer if restored else here)
+
+    def _kept_files(self) -> dict[str, Any]:
+        is_in_root = FILES in self._call.channels
+        return self._file_tools.kept(self.messages, self._now.values.get(FILES) or {}) if is_in_root else {}
 
     def _going_forward(self, target: str) -> dict[str, Any]:
         channels, filled = self._call.channels, self._keys_at(target)

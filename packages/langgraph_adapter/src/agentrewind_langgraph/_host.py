@@ -15,10 +15,12 @@ from langgraph.types import Interrupt
 
 from agentrewind import RewindError
 from agentrewind.adapter import Answer, Harness, ToolCall, Turn
-from agentrewind_langgraph import _interrupts, _messages, _storage
-from agentrewind_langgraph._internals import Invocation
-from agentrewind_langgraph._settings import Settings, key_of
-from agentrewind_langgraph._shells import require_covered
+from agentrewind_langgraph import _interrupts, _messages, _places, _storage
+from agentrewind_langgraph._file_tools import FileTools
+from agentrewind_langgraph._internals.graphs import Invocation
+from agentrewind_langgraph._places import key_of
+from agentrewind_langgraph._sessions import Sessions
+from agentrewind_langgraph._settings import Settings
 
 _SECONDS_FOR_A_TURN_TO_END = 2
 _last_in_workspace: WeakValueDictionary[str, "Host"] = WeakValueDictionary()
@@ -29,13 +31,16 @@ class Host(Harness):
     """The harness for one invocation. Its methods block, so async code calls them in a thread."""
 
     turn: Turn
-    """There once `open` has returned."""
+    sessions: Sessions
+    _file_tools: FileTools
+    """These are there once `open` has returned."""
 
     def __init__(self, settings: Settings, call: Invocation) -> None:
         self.name = settings.harness
         self._settings, self._call = settings, call
         self._lock = threading.RLock()
         self._is_open = False
+        self._after_the_turn = ExitStack()
         self._closed = threading.Event()
         self._interrupts: Sequence[Interrupt] = ()
         """Those that this invocation answers."""
@@ -48,6 +53,7 @@ class Host(Harness):
     def answer(self, call: ToolCall, cancelled: threading.Event | None) -> Answer:
         """Run one of AgentRewind's own tools."""
         batch, stop = _messages.last_calls(_messages.transcript(self.messages)), self._settings.stop
+        call = self._file_tools.translated(call)
         answer = self.turn.answer(call, batch if any(each.id == call.id for each in batch) else (), stop or cancelled)
         if stop and stop.is_set():
             raise KeyboardInterrupt
@@ -56,8 +62,9 @@ class Host(Harness):
     def close(self, *, tool_interrupted: bool = False) -> None:
         with self._lock:
             try:
-                if self._is_open:
-                    self.turn.close(tool_interrupted=tool_interrupted)
+                with self._after_the_turn:
+                    if self._is_open:
+                        self.turn.close(tool_interrupted=tool_interrupted)
             finally:
                 self._closed.set()
 
@@ -69,15 +76,19 @@ class Host(Harness):
     def _open(self, *, has_middleware: bool) -> None:
         """Call with the lock held."""
         settings, call = self._settings, self._call
-        place = settings.place_of(call.thread)
-        require_covered(call.tools, place, has_middleware=has_middleware)
+        named = _places.of_thread(settings.workspace, call.thread)
+        place = _places.reach(named, call.event_loop)
+        self._file_tools = FileTools(call.tools, named, place)
+        self.sessions = Sessions(call.tools, place, has_middleware=has_middleware)
+        self._after_the_turn.callback(self.sessions.close)
         outer = current_host()
         # An async stream that its reader has left is closed only a moment later.
         if not outer and (earlier := _last_in_workspace.get(key_of(place))):
             earlier._closed.wait(_SECONDS_FOR_A_TURN_TO_END)
+        run = settings.run_of(place, call.thread, call.namespace)
         self.turn = Turn.open(
-            settings.run_of(place, call.thread, call.namespace),
-            place,
+            run,
+            self.sessions.workspace(run, settings.store),
             self,
             store=settings.store,
             config=settings.config,

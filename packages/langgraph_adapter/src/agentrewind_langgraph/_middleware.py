@@ -21,9 +21,10 @@ from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource, ToolCall
 from agentrewind_langgraph._agent_host import AgentHost, Update
 from agentrewind_langgraph._host import ModelWait, host_of_tool
-from agentrewind_langgraph._internals import Loop
-from agentrewind_langgraph._settings import PathName, Workspace, checked_settings
-from agentrewind_langgraph._shells import covering
+from agentrewind_langgraph._internals.graphs import Loop
+from agentrewind_langgraph._places import PathName, Workspace
+from agentrewind_langgraph._settings import checked_settings
+from agentrewind_langgraph._shells import tracked
 from agentrewind_langgraph._tools import is_chosen_by_config, rewind_tools
 
 type _Request = ModelRequest[Any]
@@ -45,8 +46,8 @@ class RewindState(AgentState[Any]):
 class RewindMiddleware(AgentMiddleware[RewindState, Any]):
     """Checkpoints the state and the workspace before each model call, and adds the tools. List it first.
 
-    `workspace` is a directory or a `Container`, or a function from the thread id to one. `carry` names state keys
-    that only go forward, such as your own count of spending. `shell` adds a persistent bash in the workspace.
+    `workspace` is a directory, a `Container`, a sandbox backend or a `Sandbox`, or a function of the thread id.
+    `carry` names state keys that only go forward, such as your own count of spending. `shell` adds a persistent bash.
     `resume` names a run to go on with from the store alone, such as a fork or one that was pulled.
 
     The rest is for an application. `run` names the run. `harness` and `details` are kept with it, and `saved_run`
@@ -123,7 +124,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         with turn.tool(call, pauses=GraphBubbleUp) as is_wanted:
             if not is_wanted:
                 return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
-            request, shell = covering(request, turn)
+            request, shell = tracked(request, turn), host.sessions.around(request, turn)
             try:
                 with shell, _setting(host_of_tool, host):
                     return handler(request)
@@ -139,7 +140,8 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         async with turn.tool(call, pauses=GraphBubbleUp) as is_wanted:
             if not is_wanted:
                 return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
-            request, shell = await asyncio.to_thread(covering, request, turn)
+            request = await asyncio.to_thread(tracked, request, turn)
+            shell = await asyncio.to_thread(host.sessions.around, request, turn)
             try:
                 async with shell:
                     with _setting(host_of_tool, host):

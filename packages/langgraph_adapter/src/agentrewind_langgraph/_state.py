@@ -14,7 +14,7 @@ from langgraph.types import Overwrite
 from agentrewind import RewindError
 from agentrewind.adapter import Context
 from agentrewind_langgraph import _messages
-from agentrewind_langgraph._internals import Channel, reset_after_this_step
+from agentrewind_langgraph._internals.graphs import Channel, reset_after_this_step
 
 _ONLY_FORWARD = (
     "thread_model_call_count",

@@ -9,8 +9,8 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Interrupt
 
-from agentrewind_langgraph._internals import Invocation
-from agentrewind_langgraph._settings import Place
+from agentrewind_langgraph._internals.graphs import Invocation
+from agentrewind_langgraph._places import Place
 
 
 def read_checkpoint(call: Invocation, checkpoint_id: str | None) -> CheckpointTuple | None:

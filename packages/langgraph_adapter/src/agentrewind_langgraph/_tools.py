@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool, ToolException
 from agentrewind import RewindConfig, RewindError
 from agentrewind.adapter import ConfigSource, ToolCall, tool_schemas
 from agentrewind_langgraph._host import current_host
-from agentrewind_langgraph._settings import Workspace
+from agentrewind_langgraph._places import Workspace, known_before_the_turn
 
 _call: ContextVar[ToolCall] = ContextVar("agentrewind_call")
 
@@ -55,7 +55,7 @@ def rewind_tools(
     """Those that the config chooses, after `shell` if asked for. Any that cannot work in `workspace` is left out."""
     return [
         _Tool(name=each["name"], description=each["description"], args_schema=each["parameters"])
-        for each in tool_schemas(config, shell=shell, workspace=None if callable(workspace) else workspace)
+        for each in tool_schemas(config, shell=shell, workspace=known_before_the_turn(workspace))
     ]
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from agentrewind._container_settings import ContainerSettings
-from agentrewind._errors import RewindError
+from agentrewind._errors import NotFound, RewindError
 from agentrewind._run import identity, images, rewind
-from agentrewind._run.history import History
+from agentrewind._run.history import History, find_run
 from agentrewind._run.intents import complete_interrupted
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import Opener
@@ -16,6 +16,7 @@ from agentrewind._run.rewind import Request
 from agentrewind._sandbox import lock
 from agentrewind._sandbox.docker.container import Container
 from agentrewind._sandbox.remote.remote import Remote
+from agentrewind._sandbox.workspace import Workspace
 from agentrewind._store import tables
 from agentrewind._store.records import MarkRecord
 from agentrewind._store.store import Store, StorePath, locate
@@ -49,6 +50,19 @@ def move(name: str, place: str | Remote, store: StorePath = None, config: "Confi
             _bring_files(run, [mount for mount, _ in new.get("mounts", {}).items() & old.get("mounts", {}).items()])
         # Last, so that a move which is cut short can simply be made again.
         bind(run)
+
+
+def follow(name: str, place: Workspace, store: StorePath, config: "ConfigSource | None") -> None:
+    """A run whose hosted sandbox has expired goes on in the one that its harness has now."""
+    if not isinstance(place, Remote) or place.id is None:
+        return
+    try:
+        with closing(Store(locate(store), create=False)) as opened, opened.using():
+            run = find_run(opened, name)
+    except NotFound:
+        return
+    if run.workspace != place.name:
+        move(name, place, store, config)
 
 
 def require_alike(name: str, old: ContainerSettings, new: ContainerSettings) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.docker.container import Container
+from agentrewind._sandbox.paths import within
 from agentrewind._sandbox.remote.remote import Remote
 from agentrewind._sandbox.sandbox import Sandbox
 from agentrewind._text import clip
@@ -43,6 +44,8 @@ def covers(outer: Workspace, inner: Workspace) -> bool:
     """Whether a rewind of one puts back all of the other."""
     if isinstance(outer, Container):
         return isinstance(inner, Container) and inner.name_or_id == outer.name_or_id
-    if isinstance(outer, Remote) or isinstance(inner, Container | Remote):
-        return inner is outer
+    if isinstance(outer, Remote):
+        return isinstance(inner, Remote) and within(inner.name, outer.name)
+    if isinstance(inner, Container | Remote):
+        return False
     return Path(real_path(inner)).is_relative_to(real_path(outer))

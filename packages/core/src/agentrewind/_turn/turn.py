@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, Self
 
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._plugins import emit, warn
-from agentrewind._run import processes, queue, rewind
+from agentrewind._run import move, processes, queue, rewind
 from agentrewind._run.intents import complete_interrupted
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import Opener
@@ -107,6 +107,7 @@ class Turn:
         position = harness.position()
         if isinstance(position, FromStore):
             run_to_resume(name, harness.name, store)
+        move.follow(name, workspace, store, config)
         run = LiveRun(
             name, workspace, store, Opener(config, harness.name, details or {}, protected), withheld, variables
         )

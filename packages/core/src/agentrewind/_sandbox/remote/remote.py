@@ -2,11 +2,13 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from urllib.parse import quote
 
 from agentrewind._sandbox.paths import absolute
 
 type Execute = Callable[[str, Mapping[str, str] | None], str]
 type Upload = Callable[[bytes, str], None]
+type Download = Callable[[str], bytes]
 
 
 class Remote:
@@ -18,6 +20,8 @@ class Remote:
 
     `protect` names paths to leave alone. `as_root` is the same machine reached as root, for an agent that is another
     user. Files and processes are then saved and restored through it, and only the agent's commands use `execute`.
+
+    `id` is the provider's name for the machine. A run that is opened under another id has its files brought there.
     """
 
     def __init__(
@@ -26,15 +30,18 @@ class Remote:
         workdir: str,
         paths: Iterable[str] = (),
         *,
+        id: str | None = None,
         is_here: bool = False,
         upload: Upload | None = None,
+        download: Download | None = None,
         protect: Iterable[str] = (),
         as_root: "Remote | None" = None,
     ) -> None:
-        self.execute, self.upload = execute, upload
+        self.execute, self.upload, self.download = execute, upload, download
         (self.workdir,) = absolute(workdir, "workdir")
         self.paths = absolute(paths, "paths")
         self.protect = absolute(protect, "protect")
         self.is_here, self.as_root = is_here, as_root
-        # Made up, since two cloud sandboxes can agree on every fact about themselves.
-        self.name = f"remote:{uuid.uuid4().hex[:12]}"
+        self.id = id
+        # Otherwise made up, since two cloud sandboxes can agree on every fact about themselves.
+        self.name = f"remote:{uuid.uuid4().hex[:12]}" if id is None else f"remote:{quote(id, safe='')}:{self.workdir}"

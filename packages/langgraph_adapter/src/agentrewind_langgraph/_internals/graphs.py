@@ -1,12 +1,11 @@
-"""Every use of LangGraph's and LangChain's private API. The adapter's tests pin each behaviour."""
+"""The inside of a graph and its loop."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.runnables import RunnableConfig
@@ -17,18 +16,18 @@ from langgraph.runtime import RunControl
 from langgraph.types import Command
 
 from agentrewind.adapter import require_private_api
+from agentrewind_langgraph._internals import TESTED
 
 type Channel = BaseChannel[Any, Any, Any]
 type Graph = Pregel[Any, Any, Any, Any]
 
-_TESTED = {"langgraph": "1.3.6", "langchain": "1.7.1"}
 _OF_A_LOOP = ("input", "config", "checkpoint_ns", "is_nested", "channels", "nodes", "checkpointer", "store", "stack")
 
 
 def require_internals() -> None:
     """Private names are imported only after this. What only instances have is checked as an invocation begins."""
     require_private_api(
-        _TESTED,
+        TESTED,
         "langgraph._internal._config:ensure_config",
         "langgraph._internal._config:merge_configs",
         "langgraph._internal._constants:CONFIG_KEY_CALL",
@@ -39,8 +38,6 @@ def require_internals() -> None:
         "langgraph.channels:LastValue.value",
         "langgraph.channels:Topic.values",
         "langgraph.pregel:Pregel._resolve_checkpointer",
-        "langchain.agents.middleware:ShellToolMiddleware._get_or_create_resources",
-        "langchain.agents.middleware:ShellToolMiddleware._run_startup_commands",
     )
 
 
@@ -78,13 +75,13 @@ class Loop:
 
         call = get_config()["configurable"].get(CONFIG_KEY_CALL)
         schedule: Any = getattr(call, "keywords", {}).get("schedule_task")
-        require_private_api(_TESTED, "schedule_task.__self__", of=SimpleNamespace(schedule_task=schedule))
+        require_private_api(TESTED, "schedule_task.__self__", of=SimpleNamespace(schedule_task=schedule))
         self._loop: Any = schedule.__self__
         self.identity = id(self._loop)
 
     def invocation(self) -> Invocation:
         loop = self._loop
-        require_private_api(_TESTED, *_OF_A_LOOP, of=loop)
+        require_private_api(TESTED, *_OF_A_LOOP, of=loop)
         configurable = loop.config["configurable"]
         return Invocation(
             input=loop.input,
@@ -134,50 +131,6 @@ def with_callback(config: RunnableConfig | None, callback: Any) -> RunnableConfi
     from langgraph._internal._config import merge_configs
 
     return merge_configs(config, {"callbacks": [callback]})
-
-
-@dataclass(frozen=True)
-class ShellSettings:
-    """How a `ShellToolMiddleware` was set up."""
-
-    policy: object
-    root: Path | None
-    program: str
-
-    @classmethod
-    def of(cls, middleware: Any) -> Self:
-        require_private_api(_TESTED, "_execution_policy", "_workspace_root", "_shell_command", of=middleware)
-        return cls(middleware._execution_policy, middleware._workspace_root, middleware._shell_command[0])
-
-
-@dataclass
-class SessionShell:
-    """A session of a `ShellToolMiddleware`, as the core needs a shell."""
-
-    middleware: Any
-    resources: Any
-    """The session ends when this is collected."""
-
-    @classmethod
-    def of(cls, middleware: Any, state: Any) -> Self:
-        """After an interrupt the state has no session. This adds the one that the tool is about to use."""
-        resources = middleware._get_or_create_resources(state)
-        require_private_api(_TESTED, "session._process", "policy.termination_timeout", of=resources)
-        return cls(middleware, resources)
-
-    def run(self, script: str) -> None:
-        # It raises once a command has ended the shell.
-        with suppress(RuntimeError):
-            self.resources.session.execute(script, timeout=30)
-
-    def start(self) -> None:
-        session = self.resources.session
-        if session._process is None or session._process.poll() is not None:
-            session.start()
-            self.middleware._run_startup_commands(session)
-
-    def stop(self) -> None:
-        self.resources.session.stop(self.resources.policy.termination_timeout)
 
 
 def maker_of(tool: Any) -> Any:
