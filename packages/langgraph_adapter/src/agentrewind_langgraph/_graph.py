@@ -7,9 +7,7 @@ from contextlib import aclosing, closing
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
+from langgraph.channels import BaseChannel
 from langgraph.constants import END
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph.state import CompiledStateGraph
@@ -20,6 +18,7 @@ from agentrewind_langgraph._graph_host import Callbacks, Control, GraphHost, Gra
 from agentrewind_langgraph._internals.graphs import Invocation, ResolvedConfig, tools_of, with_callback
 from agentrewind_langgraph._places import PathName, Workspace
 from agentrewind_langgraph._settings import checked_settings
+from agentrewind_langgraph._state import has_reducer
 from agentrewind_langgraph._tools import require_agreement
 
 
@@ -43,7 +42,7 @@ def rewindable[G: CompiledStateGraph[Any, Any, Any, Any]](
     nodes = [at] if isinstance(at, str) else list(at)
     if not nodes or set(nodes) - graph.builder.nodes.keys():
         raise RewindError(f"`at` must name nodes of the graph, which has {', '.join(graph.builder.nodes)}.")
-    if not isinstance(graph.channels.get(messages_key), BinaryOperatorAggregate | DeltaChannel | TranscriptChannel):
+    if not has_reducer(graph.channels.get(messages_key)):
         raise RewindError(
             f"The state has no `{messages_key}` list with a reducer, so a lesson would have nowhere to go. "
             "Annotate it with `add_messages`, or name another key in `messages_key`."

@@ -6,8 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from langgraph.channels import AnyValue, BinaryOperatorAggregate, EphemeralValue, Topic, UntrackedValue
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Overwrite
 
@@ -16,6 +14,7 @@ from agentrewind.adapter import Context
 from agentrewind_langgraph import _messages
 from agentrewind_langgraph._internals.graphs import Channel, reset_after_this_step
 
+_REDUCING = ("BinaryOperatorAggregate", "DeltaChannel", "TranscriptChannel")
 _ONLY_FORWARD = (
     "thread_model_call_count",
     "run_model_call_count",
@@ -30,11 +29,14 @@ def goes_forward(key: str, channel: Channel, carry: Collection[str]) -> bool:
     return key in _ONLY_FORWARD or key in carry or isinstance(channel, UntrackedValue)
 
 
+def has_reducer(channel: object) -> bool:
+    """By name, as older versions of LangGraph lack some of these."""
+    return any(kind.__name__ in _REDUCING for kind in type(channel).__mro__)
+
+
 def replacing(channel: Channel, value: Any, *, empty: bool) -> Any:
     """The write that sets a channel to `value`. Where nothing is reduced, Overwrite would be stored as it is."""
-    reduces = isinstance(channel, DeltaChannel | TranscriptChannel) or (
-        isinstance(channel, BinaryOperatorAggregate) and not empty
-    )
+    reduces = has_reducer(channel) and not (empty and isinstance(channel, BinaryOperatorAggregate))
     return Overwrite(value) if reduces else value
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, Topic
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config
 from langgraph.pregel import Pregel
 from langgraph.runtime import RunControl
@@ -31,13 +32,13 @@ def require_internals() -> None:
         "langgraph._internal._config:ensure_config",
         "langgraph._internal._config:merge_configs",
         "langgraph._internal._constants:CONFIG_KEY_CALL",
+        "langgraph._internal._constants:CONFIG_KEY_CHECKPOINTER",
         "langgraph._internal._constants:CONFIG_KEY_DURABILITY",
         "langgraph._internal._constants:CONFIG_KEY_RUNTIME",
         "langgraph._internal._constants:CONFIG_KEY_TASK_ID",
         "langgraph._internal._typing:MISSING",
         "langgraph.channels:LastValue.value",
         "langgraph.channels:Topic.values",
-        "langgraph.pregel:Pregel._resolve_checkpointer",
     )
 
 
@@ -112,7 +113,12 @@ class ResolvedConfig:
 
     def __init__(self, graph: Graph, config: RunnableConfig | None) -> None:
         from langgraph._internal._config import ensure_config
-        from langgraph._internal._constants import CONFIG_KEY_DURABILITY, CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID
+        from langgraph._internal._constants import (
+            CONFIG_KEY_CHECKPOINTER,
+            CONFIG_KEY_DURABILITY,
+            CONFIG_KEY_RUNTIME,
+            CONFIG_KEY_TASK_ID,
+        )
 
         resolved = ensure_config(graph.config, config)
         configurable, runtime = resolved["configurable"], resolved["configurable"].get(CONFIG_KEY_RUNTIME)
@@ -121,7 +127,8 @@ class ResolvedConfig:
         self.checkpoint_id: str | None = configurable.get("checkpoint_id")
         self.durability = configurable.get(CONFIG_KEY_DURABILITY)
         self.recursion_limit = int(resolved["recursion_limit"])
-        self.checkpointer = graph._resolve_checkpointer(resolved)
+        saver = graph.checkpointer is not False and configurable.get(CONFIG_KEY_CHECKPOINTER, graph.checkpointer)
+        self.checkpointer = saver if isinstance(saver, BaseCheckpointSaver) else None
         self.store = runtime.store if runtime else graph.store
         self.control: RunControl | None = runtime.control if runtime else None
 
