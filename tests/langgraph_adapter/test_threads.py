@@ -4,6 +4,9 @@ import asyncio
 import json
 import os
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import pytest
 from langchain.agents import create_agent
@@ -12,9 +15,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from agentrewind import RewindError
+from agentrewind._run.live import LiveRun
 from agentrewind_langgraph import RewindMiddleware, _host, rewindable
 from tests.command import in_process
-from tests.langgraph_adapter.agents import chat, loop, shell_in, task, thread
+from tests.langgraph_adapter.agents import chat, loop, shell_in, task, thread, with_middleware
 from tests.script import last, meanwhile, rewind, sh
 
 
@@ -91,3 +95,53 @@ def test_the_checkpointers_database_inside_the_workspace_is_not_rewound(
     assert sqlite3.connect("state.db").execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     with SqliteSaver.from_conn_string("state.db") as saver:
         assert build(model.url, ".", saver).get_state(thread()).values["messages"][-1].text == "Done."
+
+
+def test_a_copy_of_a_thread_gets_a_run_of_its_own(model, workspace, saver):
+    agent = with_middleware(model.url, workspace, saver)
+    model.script += [sh("touch original"), "Done.", sh("touch copy"), rewind(0), "Done."]
+    agent.invoke(task(), thread("original"))
+    saver.storage["copy"] = deepcopy(saver.storage["original"])
+    saver.blobs |= {("copy", *key[1:]): value for key, value in saver.blobs.items()}
+    agent.invoke(task("Go on."), thread("copy"))
+    assert "touch original" in str(model.requests[2])
+    assert os.listdir(workspace) == ["original"]
+    assert sorted(run["name"].split("-")[0] for run in runs()) == ["copy", "original"]
+
+
+def test_a_thread_that_is_moved_to_another_directory_gets_a_run_there(model, tmp_path, saver):
+    for project in (tmp_path / "one", tmp_path / "two"):
+        project.mkdir()
+        model.script += [sh("touch x"), rewind(0), "Done."]
+        with_middleware(model.url, project, saver).invoke(task(), thread())
+        assert not os.listdir(project)
+    assert len(runs()) == 2
+
+
+def test_slow_checks_leave_the_default_executor_to_other_threads(tmp_path, model):
+    """Each check ends only once all have begun, and there are more of them than the executor has workers."""
+    arrived = tmp_path / "arrived"
+    check = {"run": f"touch {arrived}/$$; until [ $(ls {arrived} | wc -l) -ge 3 ]; do sleep 0.05; done", "timeout": 20}
+    for name in ("arrived", *"abc"):
+        (tmp_path / name).mkdir()
+    agent = create_agent(chat(model.url), middleware=[RewindMiddleware(tmp_path.joinpath, {"checks": [check]})])
+    model.script += ["Done."] * 3
+
+    async def serve():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        return await asyncio.gather(*(agent.ainvoke(task(), thread(name)) for name in "abc"))
+
+    assert [result["rewind_status"] for result in asyncio.run(serve())] == ["passed"] * 3
+
+
+def test_callbacks_and_scopes_do_not_block_in_the_default_executor(model, workspace, monkeypatch):
+    names, set_agent_active = [], LiveRun.set_agent_active
+
+    def recorded(*args, **options):
+        names.append(threading.current_thread().name)
+        return set_agent_active(*args, **options)
+
+    monkeypatch.setattr(LiveRun, "set_agent_active", recorded)
+    model.script += [sh("touch x"), "Done."]
+    asyncio.run(with_middleware(model.url, workspace, None).ainvoke(task()))
+    assert {name.split("_")[0] for name in names} == {"agentrewind"}

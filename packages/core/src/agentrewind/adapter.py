@@ -14,6 +14,7 @@ from agentrewind._turn.names import run_name
 from agentrewind._turn.options import pinned
 from agentrewind._turn.private_api import require_private_api
 from agentrewind._turn.saved import SavedCheckpoint, run_to_resume, saved_checkpoints, saved_run, store_size
+from agentrewind._turn.scope import in_thread
 from agentrewind._turn.tools import tool_schemas
 from agentrewind._turn.turn import Turn
 
@@ -36,6 +37,7 @@ __all__ = [
     "UnfitWorkspace",
     "Verdict",
     "clip",
+    "in_thread",
     "load_config",
     "move",
     "pinned",

@@ -14,7 +14,7 @@ from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._settings import Settings
 from agentrewind_langgraph._state import StateCodec
 
-_TOKEN, _STATUS = "rewind_token", "rewind_status"
+_TOKEN, _RUN, _STATUS = "rewind_token", "rewind_run", "rewind_status"
 
 type State = Mapping[str, Any]
 type Update = dict[str, Any]
@@ -27,7 +27,7 @@ class AgentHost(Host):
         """Whether an end that comes now is the model's own choice, and not a limit's."""
         self.offered: set[str] = set()
         """The names of the turn's tools."""
-        self._codec = StateCodec(call.channels, call.checkpointer, {_TOKEN, _STATUS, *settings.carry})
+        self._codec = StateCodec(call.channels, call.checkpointer, {_TOKEN, _RUN, _STATUS, *settings.carry})
         self._state: State = {}
         """As the present hook was given it."""
         self._restored: State | None = None
@@ -42,6 +42,9 @@ class AgentHost(Host):
         if self._settings.resumes and not self._state.get(_TOKEN):
             return FromStore()
         return Token(self._state.get(_TOKEN), _messages.transcript(self.messages), self._call.is_travelling)
+
+    def kept_label(self) -> str | None:
+        return self._state.get(_RUN)
 
     def save(self) -> Context:
         values = self._values()
@@ -120,6 +123,8 @@ class AgentHost(Host):
             more |= self._codec.update(self._state, self._values())
         elif self._appended:
             more |= {"messages": self._appended}
+        if self._state.get(_RUN) != self.run_label:
+            more |= {_RUN: self.run_label}
         return more | {_TOKEN: self.turn.token}
 
 

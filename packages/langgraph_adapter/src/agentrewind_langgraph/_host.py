@@ -8,19 +8,19 @@ from contextvars import ContextVar
 from typing import Any
 from weakref import WeakValueDictionary
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.runtime import get_runtime
 from langgraph.types import Interrupt
 
 from agentrewind import RewindError
 from agentrewind.adapter import Answer, Harness, ToolCall, Turn
-from agentrewind_langgraph import _interrupts, _messages, _places, _storage
+from agentrewind_langgraph import _interrupts, _messages, _places, _run_names, _storage
 from agentrewind_langgraph._file_tools import FileTools
 from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._places import key_of
 from agentrewind_langgraph._sessions import Sessions
 from agentrewind_langgraph._settings import Settings
+from agentrewind_langgraph._threads import BlockingCallbacks
 
 _SECONDS_FOR_A_TURN_TO_END = 2
 _last_in_workspace: WeakValueDictionary[str, "Host"] = WeakValueDictionary()
@@ -31,6 +31,7 @@ class Host(Harness):
     """The harness for one invocation. Its methods block, so async code calls them in a thread."""
 
     turn: Turn
+    run_label: str
     sessions: Sessions
     _file_tools: FileTools
     """These are there once `open` has returned."""
@@ -49,6 +50,10 @@ class Host(Harness):
     @abstractmethod
     def messages(self) -> Sequence[Any]:
         """Those in the state that the running nodes were given."""
+
+    def kept_label(self) -> str | None:
+        """The `run_label` that the conversation last kept, so that the run outlives the workspace that named it."""
+        return None
 
     def answer(self, call: ToolCall, cancelled: threading.Event | None) -> Answer:
         """Run one of AgentRewind's own tools."""
@@ -85,7 +90,8 @@ class Host(Harness):
         # An async stream that its reader has left is closed only a moment later.
         if not outer and (earlier := _last_in_workspace.get(key_of(place))):
             earlier._closed.wait(_SECONDS_FOR_A_TURN_TO_END)
-        run = settings.run_of(place, call.thread, call.namespace)
+        label = _run_names.choose(settings, place, call.thread, call.namespace, self.kept_label())
+        run, self.run_label = label.name, str(label)
         self.turn = Turn.open(
             run,
             self.sessions.workspace(run, settings.store),
@@ -123,13 +129,11 @@ def current_host() -> Host | None:
     return getattr(getattr(runtime, "control", None), "rewind_host", None)
 
 
-class ModelWait(BaseCallbackHandler):
+class ModelWait(BlockingCallbacks):
     """Spans a model call and none of the code around it. LangChain waits for callbacks, in async code too."""
 
-    raise_error = True
-    ignore_chain = True
-
     def __init__(self, host: Host) -> None:
+        super().__init__(host._call.event_loop)
         self._host, self._waiting = host, ExitStack()
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: Any, **kwargs: Any) -> None:

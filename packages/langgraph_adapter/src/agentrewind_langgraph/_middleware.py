@@ -1,6 +1,5 @@
 """Rewinding for `create_agent` and deepagents."""
 
-import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from agentrewind_langgraph._internals.graphs import Loop
 from agentrewind_langgraph._places import PathName, Workspace
 from agentrewind_langgraph._settings import checked_settings
 from agentrewind_langgraph._shells import tracked
+from agentrewind_langgraph._threads import in_thread
 from agentrewind_langgraph._tools import is_chosen_by_config, rewind_tools
 
 type _Request = ModelRequest[Any]
@@ -40,6 +40,7 @@ register_configure_hook(_model_wait, inheritable=False)
 
 class RewindState(AgentState[Any]):
     rewind_token: NotRequired[Annotated[str | None, PrivateStateAttr]]
+    rewind_run: NotRequired[Annotated[str | None, PrivateStateAttr]]
     rewind_status: NotRequired[Annotated[str | None, OmitFromInput]]
 
 
@@ -90,7 +91,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         self._host().enter(state)
 
     async def abefore_agent(self, state: RewindState, runtime: Runtime[Any]) -> None:
-        await asyncio.to_thread(self._host().enter, state)
+        await in_thread(self._host().enter, state)
 
     @hook_config(can_jump_to=["end"])
     def before_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
@@ -98,7 +99,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
 
     @hook_config(can_jump_to=["end"])
     async def abefore_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
-        return await asyncio.to_thread(self._host().before_model, state)
+        return await in_thread(self._host().before_model, state)
 
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
         host = self._host()
@@ -111,7 +112,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response:
         host = self._host()
-        if (added := await asyncio.to_thread(host.before_request, request.state, request.messages)) is None:
+        if (added := await in_thread(host.before_request, request.state, request.messages)) is None:
             return _skipped(host)
         with _setting(_model_wait, ModelWait(host)):
             return _replied(host, added, await handler(_to_send(request, host, added)))
@@ -136,18 +137,18 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
     ) -> _ToolResult:
         host, call = self._host(), _call(request)
-        turn = await asyncio.to_thread(host.before_tool, request.state)
+        turn = await in_thread(host.before_tool, request.state)
         async with turn.tool(call, pauses=GraphBubbleUp) as is_wanted:
             if not is_wanted:
                 return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
-            request = await asyncio.to_thread(tracked, request, turn)
-            shell = await asyncio.to_thread(host.sessions.around, request, turn)
+            request = await in_thread(tracked, request, turn)
+            shell = await in_thread(host.sessions.around, request, turn)
             try:
                 async with shell:
                     with _setting(host_of_tool, host):
                         return await handler(request)
             except GraphBubbleUp as pause:
-                await asyncio.to_thread(host.tool_raised, call.id, pause)
+                await in_thread(host.tool_raised, call.id, pause)
                 raise
 
     @hook_config(can_jump_to=["model"])
@@ -156,7 +157,7 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
-        return await asyncio.to_thread(self._host().after_agent, state)
+        return await in_thread(self._host().after_agent, state)
 
     def _host(self) -> AgentHost:
         loop = Loop()

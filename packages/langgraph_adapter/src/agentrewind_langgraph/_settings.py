@@ -1,14 +1,14 @@
-"""What the user has chosen, and so which run and workspace a thread has."""
+"""What the user has chosen."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from agentrewind import RewindConfig
-from agentrewind.adapter import ConfigSource, pinned, run_name
+from agentrewind.adapter import ConfigSource, pinned
 from agentrewind_langgraph._internals.graphs import require_internals
-from agentrewind_langgraph._places import PathName, Place, Workspace, key_of
+from agentrewind_langgraph._places import PathName, Workspace
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,9 @@ class Settings:
     withheld: Collection[str] = ()
     stop: threading.Event | None = None
 
-    def run_of(self, place: Place, thread: Any, namespace: Sequence[str]) -> str:
-        if self.run is not None:
-            return self.run
-        if thread is None:
-            return run_name("langgraph")
-        return run_name(str(thread), key_of(place), str(thread), *namespace)
+    @property
+    def has_replicas(self) -> bool:
+        return bool(dict(self.config or {}).get("replicas"))
 
 
 def checked_settings(

@@ -12,6 +12,7 @@ from agentrewind import RewindConfig, RewindError
 from agentrewind.adapter import ConfigSource, ToolCall, tool_schemas
 from agentrewind_langgraph._host import current_host
 from agentrewind_langgraph._places import Workspace, known_before_the_turn
+from agentrewind_langgraph._threads import in_thread
 
 _call: ContextVar[ToolCall] = ContextVar("agentrewind_call")
 
@@ -35,7 +36,7 @@ class _Tool(BaseTool):
     async def _arun(self, /, **_: Any) -> str:
         cancelled = threading.Event()
         try:
-            return await asyncio.to_thread(self._answer, cancelled)
+            return await in_thread(self._answer, cancelled)
         except asyncio.CancelledError:
             cancelled.set()
             raise

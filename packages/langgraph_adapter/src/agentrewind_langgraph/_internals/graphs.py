@@ -16,7 +16,7 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import RunControl
 from langgraph.types import Command
 
-from agentrewind.adapter import require_private_api
+from agentrewind.adapter import in_thread, require_private_api
 from agentrewind_langgraph._internals import TESTED
 
 type Channel = BaseChannel[Any, Any, Any]
@@ -101,7 +101,7 @@ class Loop:
         stack = self._loop.stack
         earlier = stack.pop_all()
         if isinstance(stack, AsyncExitStack):
-            stack.push_async_callback(asyncio.to_thread, callback)
+            stack.push_async_callback(in_thread, callback)
             stack.push_async_exit(earlier)
         else:
             stack.callback(callback)
