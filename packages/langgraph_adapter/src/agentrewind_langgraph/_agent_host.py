@@ -6,12 +6,13 @@ from typing import Any
 from langchain_core.messages import AnyMessage, HumanMessage
 from langgraph.config import get_stream_writer
 
-from agentrewind.adapter import Context, FromStore, Message, Token, Turn
+from agentrewind.adapter import Context, FromStore, Message, Token, ToolCall, Turn
 from agentrewind_langgraph import _messages
 from agentrewind_langgraph._file_tools import FILES
 from agentrewind_langgraph._host import Host
 from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._settings import Settings
+from agentrewind_langgraph._shells import ToolWatch
 from agentrewind_langgraph._state import StateCodec
 
 _TOKEN, _RUN, _STATUS = "rewind_token", "rewind_run", "rewind_status"
@@ -102,6 +103,9 @@ class AgentHost(Host):
         # The model may have chosen a tool that ends the loop.
         self.model_may_end = True
         return self.enter(state)
+
+    def watch(self, call: ToolCall) -> ToolWatch:
+        return ToolWatch(self.turn, self._call.event_loop, call)
 
     def after_agent(self, state: State) -> Update | None:
         by_model, self.model_may_end = self.model_may_end, False

@@ -16,10 +16,12 @@ from agentrewind import RewindError
 from agentrewind.adapter import Answer, Harness, ToolCall, Turn
 from agentrewind_langgraph import _interrupts, _messages, _places, _run_names, _storage
 from agentrewind_langgraph._file_tools import FileTools
+from agentrewind_langgraph._internals.executions import wrap_backends
 from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._places import key_of
 from agentrewind_langgraph._sessions import Sessions
 from agentrewind_langgraph._settings import Settings
+from agentrewind_langgraph._shells import CommandMarks
 from agentrewind_langgraph._threads import BlockingCallbacks
 
 _SECONDS_FOR_A_TURN_TO_END = 2
@@ -50,6 +52,10 @@ class Host(Harness):
     @abstractmethod
     def messages(self) -> Sequence[Any]:
         """Those in the state that the running nodes were given."""
+
+    def command_marks(self) -> CommandMarks:
+        """A callback that makes the processes of deepagents' `execute` the run's."""
+        return CommandMarks(lambda: self.turn, self._call.event_loop)
 
     def kept_label(self) -> str | None:
         """The `run_label` that the conversation last kept, so that the run outlives the workspace that named it."""
@@ -82,6 +88,8 @@ class Host(Harness):
         """Call with the lock held."""
         settings, call = self._settings, self._call
         named = _places.of_thread(settings.workspace, call.thread)
+        # Before the first call to a sandbox, which shows where in its backend commands are run.
+        wrap_backends()
         place = _places.reach(named, call.event_loop)
         self._file_tools = FileTools(call.tools, named, place)
         self.sessions = Sessions(call.tools, place, has_middleware=has_middleware)

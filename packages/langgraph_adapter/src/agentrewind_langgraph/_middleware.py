@@ -23,7 +23,7 @@ from agentrewind_langgraph._host import ModelWait, host_of_tool
 from agentrewind_langgraph._internals.graphs import Loop
 from agentrewind_langgraph._places import PathName, Workspace
 from agentrewind_langgraph._settings import checked_settings
-from agentrewind_langgraph._shells import tracked
+from agentrewind_langgraph._shells import ToolWatch
 from agentrewind_langgraph._threads import in_thread
 from agentrewind_langgraph._tools import is_chosen_by_config, rewind_tools
 
@@ -36,6 +36,9 @@ _SKIPPED = "[AgentRewind] Skipped, because the run was rewound."
 # Other middleware runs inside our `wrap_model_call`, and what it writes is the agent's. So a callback marks the wait.
 _model_wait: ContextVar[ModelWait | None] = ContextVar("agentrewind_model_wait", default=None)
 register_configure_hook(_model_wait, inheritable=False)
+# It is not inherited either, so that a subagent's own takes its place.
+_tool_watch: ContextVar[ToolWatch | None] = ContextVar("agentrewind_tool_watch", default=None)
+register_configure_hook(_tool_watch, inheritable=False)
 
 
 class RewindState(AgentState[Any]):
@@ -125,9 +128,9 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         with turn.tool(call, pauses=GraphBubbleUp) as is_wanted:
             if not is_wanted:
                 return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
-            request, shell = tracked(request, turn), host.sessions.around(request, turn)
+            shell = host.sessions.around(request, turn)
             try:
-                with shell, _setting(host_of_tool, host):
+                with shell, _setting(host_of_tool, host), _setting(_tool_watch, host.watch(call)):
                     return handler(request)
             except GraphBubbleUp as pause:
                 host.tool_raised(call.id, pause)
@@ -141,11 +144,10 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         async with turn.tool(call, pauses=GraphBubbleUp) as is_wanted:
             if not is_wanted:
                 return ToolMessage(_SKIPPED, tool_call_id=call.id, status="error")
-            request = await in_thread(tracked, request, turn)
             shell = await in_thread(host.sessions.around, request, turn)
             try:
                 async with shell:
-                    with _setting(host_of_tool, host):
+                    with _setting(host_of_tool, host), _setting(_tool_watch, host.watch(call)):
                         return await handler(request)
             except GraphBubbleUp as pause:
                 await in_thread(host.tool_raised, call.id, pause)

@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.channels import BaseChannel, Topic
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config
@@ -34,6 +35,7 @@ def require_internals() -> None:
         "langgraph._internal._constants:CONFIG_KEY_CALL",
         "langgraph._internal._constants:CONFIG_KEY_CHECKPOINTER",
         "langgraph._internal._constants:CONFIG_KEY_DURABILITY",
+        "langgraph._internal._constants:CONFIG_KEY_READ",
         "langgraph._internal._constants:CONFIG_KEY_RUNTIME",
         "langgraph._internal._constants:CONFIG_KEY_TASK_ID",
         "langgraph._internal._typing:MISSING",
@@ -80,6 +82,10 @@ class Loop:
         self._loop: Any = schedule.__self__
         self.identity = id(self._loop)
 
+    @property
+    def tools(self) -> list[Any]:
+        return _in_tool_nodes(self._loop.nodes)
+
     def invocation(self) -> Invocation:
         loop = self._loop
         require_private_api(TESTED, *_OF_A_LOOP, of=loop)
@@ -90,7 +96,7 @@ class Loop:
             namespace=tuple(loop.checkpoint_ns),
             checkpoint_id=None if loop.is_nested else configurable.get("checkpoint_id"),
             channels=loop.channels,
-            tools=_in_tool_nodes(loop.nodes),
+            tools=self.tools,
             checkpointer=loop.checkpointer,
             store=loop.store,
             event_loop=asyncio.get_running_loop() if isinstance(loop.stack, AsyncExitStack) else None,
@@ -106,6 +112,14 @@ class Loop:
         else:
             stack.callback(callback)
             stack.push(earlier)
+
+
+def calling_node() -> tuple[list[Any], Callable[[list[str]], dict[str, Any]]]:
+    """The tools of the graph whose node is calling, if one is, and a way to read keys of its state."""
+    from langgraph._internal._constants import CONFIG_KEY_READ
+
+    read = (var_child_runnable_config.get() or {}).get("configurable", {}).get(CONFIG_KEY_READ)
+    return (Loop().tools, read) if read else ([], lambda _: {})
 
 
 class ResolvedConfig:
