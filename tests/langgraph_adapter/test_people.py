@@ -4,6 +4,7 @@ import asyncio
 import operator
 import os
 from base64 import b64encode
+from inspect import signature
 from typing import Annotated, TypedDict
 
 import pytest
@@ -74,7 +75,10 @@ def test_a_review_is_carried_unless_it_is_a_plain_approval(agent_with, model, ki
     }
     reviewed = {"allowed_decisions": ["approve", "reject", "respond", "edit"]}
     reviewed["when"] = lambda request: request.tool_call["args"]["command"] in decisions
-    agent = agent_with(kind, HumanInTheLoopMiddleware({"shell": reviewed}, interrupt_mode=mode))
+    options = {} if mode == "batched" else {"interrupt_mode": mode}
+    if options.keys() - signature(HumanInTheLoopMiddleware).parameters.keys():
+        pytest.skip("This LangChain reviews only in batches.")
+    agent = agent_with(kind, HumanInTheLoopMiddleware({"shell": reviewed}, **options))
     model.script += [[sh("echo SIBLING"), *map(sh, decisions)], rewind(0), "Done."]
     interrupts = invoke(agent, task())["__interrupt__"]
     if mode == "batched":

@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AnyMessage
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.channels import UntrackedValue
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
@@ -123,16 +124,42 @@ def test_the_callers_own_drain_still_stops_the_graph(model, workspace, saver):
     assert not os.listdir(workspace)
 
 
-def test_a_checkpoint_that_the_checkpointer_lost_is_refused_before_any_file_moves(model, workspace, saver):
+@pytest.mark.parametrize("has_subgraph_memory", [False, True])
+def test_a_checkpoint_that_the_checkpointer_lost_comes_from_the_store_or_no_file_moves(
+    model, workspace, saver, has_subgraph_memory
+):
     graph = own_graph(model.url, workspace, saver)
+    if has_subgraph_memory:
+        graph, _ = fanning_out(model.url, workspace, saver, lambda name: None)
     model.script += [sh("touch x"), "Done.", rewind(0), "Done."]
     graph.invoke(task(), thread())
     saved = saver.storage["1"][""]
     for old in sorted(saved)[:-1]:
         del saved[old]
     graph.invoke(task("More."), thread())
-    assert "no longer has the conversation" in last(model.requests[-1])
-    assert os.listdir(workspace) == ["x"]
+    assert ("no longer has the conversation" in last(model.requests[-1])) == has_subgraph_memory
+    assert (model.requests[-1]["messages"][:-1] == model.requests[0]["messages"]) != has_subgraph_memory
+    assert os.listdir(workspace) == ["x"] * has_subgraph_memory
+
+
+@pytest.mark.parametrize("limit", [24, 25])
+def test_the_recursion_limit_allows_as_many_model_calls_as_without_rewindable(model, workspace, saver, limit):
+    plain, calls = loop(model.url, workspace).compile(checkpointer=saver), []
+    for name, graph in {"plain": plain, "ours": rewindable(plain, workspace, ["model"])}.items():
+        # The same call again and again is a stall, whose notice starts another leg.
+        model.script[:], model.requests[:] = [sh("false")] * limit, []
+        with pytest.raises(GraphRecursionError):
+            graph.invoke(task(), thread(name, recursion_limit=limit))
+        calls.append(len(model.requests))
+    assert "[AgentRewind]" in everything(model.requests[-1])
+    assert calls == [(limit + 1) // 2] * 2
+
+
+def test_a_copy_that_is_configured_keeps_its_callbacks(model, workspace, saver):
+    model.script += [rewind(0), "Done."]
+    traced = RunCollectorCallbackHandler()
+    own_graph(model.url, workspace, saver).with_config(callbacks=[traced]).invoke(task(), thread())
+    assert len(traced.traced_runs) == 2
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

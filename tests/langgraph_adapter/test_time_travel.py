@@ -1,13 +1,18 @@
 """LangGraph's own history and interrupts."""
 
+import asyncio
 import os
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
+from agentrewind import RewindError
+from agentrewind_langgraph import rewindable
 from tests.command import in_process
-from tests.langgraph_adapter.agents import task, thread
+from tests.langgraph_adapter.agents import chat, shell_in, task, thread
 from tests.langgraph_adapter.test_threads import runs
 from tests.oracle import listing
 from tests.script import Call, assert_no_orphans, last, rewind, sh
@@ -85,6 +90,41 @@ def test_an_interrupt_releases_the_run_and_resuming_repeats_nothing(build, model
     assert last(model.requests[2]) == "Yes."
     assert (workspace.parent / "seen").read_text() == "1\n"
     assert os.listdir(workspace) == ["mine"]
+
+
+@pytest.fixture
+def paused_in_a_subgraph(model, workspace, saver):
+    """The graph, and the subgraph's history from the latest back."""
+    inner = create_agent(chat(model.url), [shell_in(workspace), ask])
+    outer = StateGraph(MessagesState).add_node("agent", inner).add_edge(START, "agent")
+    graph = rewindable(outer.compile(checkpointer=saver), workspace, ["agent"])
+    model.script += [sh("echo 1 >> log"), Call("ask", {}), sh("echo 2 >> log"), "Done."]
+    graph.invoke(task(), thread())
+    return graph, list(graph.get_state_history(graph.get_state(thread()).tasks[0].state))
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_travel_into_a_subgraph_is_refused_with_a_way_that_works(paused_in_a_subgraph, model, workspace, is_edited):
+    graph, inner = paused_in_a_subgraph
+    earlier = graph.update_state(inner[2].config, task("Edited.")) if is_edited else inner[2].config
+    with pytest.raises(RewindError, match="inside a subgraph") as refusal:
+        asyncio.run(graph.ainvoke(None, earlier))
+    assert len(model.requests) == 2 and (workspace / "log").read_text() == "1\n"
+    graph.invoke(None, {"configurable": {"thread_id": "1", "checkpoint_id": str(refusal.value).split()[-1][:-1]}})
+    assert model.requests[2]["messages"] == model.requests[0]["messages"]
+    assert (workspace / "log").read_text() == "2\n"
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_paused_subgraph_goes_on_from_its_own_latest_checkpoint(paused_in_a_subgraph, model, workspace, is_edited):
+    graph, (latest, *_) = paused_in_a_subgraph
+    if is_edited:
+        answer = {"role": "tool", "content": "Yes.", "tool_call_id": latest.values["messages"][-1].tool_calls[0]["id"]}
+        graph.invoke(None, graph.update_state(latest.config, {"messages": [answer]}, "tools"))
+    else:
+        graph.invoke(Command(resume="Yes."), latest.config)
+    assert last(model.requests[2]) == "Yes."
+    assert (workspace / "log").read_text() == "1\n2\n"
 
 
 @pytest.mark.parametrize("node", ["tools", "model"])

@@ -1,22 +1,32 @@
 """The harness for one invocation of a rewindable graph, whose state can change only between two legs."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 from langgraph.runtime import RunControl
-from langgraph.types import Command
+from pydantic import BaseModel
 
 from agentrewind import RewindError
-from agentrewind.adapter import Answer, Context, Mark, Message, ToolCall
+from agentrewind.adapter import Answer, Context, FromStore, Mark, Message, ToolCall
 from agentrewind_langgraph import _messages, _storage
 from agentrewind_langgraph._file_tools import FILES
+from agentrewind_langgraph._graph_legs import Fork, Leg
+from agentrewind_langgraph._graph_state import IN_A_SUBGRAPH, GraphCodec, had_ended
 from agentrewind_langgraph._host import Host, ModelWait
-from agentrewind_langgraph._internals.graphs import Invocation
+from agentrewind_langgraph._internals.checkpoints import Writes, trigger_of
+from agentrewind_langgraph._internals.graphs import Channel, Invocation
+from agentrewind_langgraph._run_names import RunLabel
 from agentrewind_langgraph._settings import Settings
 from agentrewind_langgraph._state import goes_forward, replacing
+
+LABEL = "agentrewind_run"
+"""A key of the config, which checkpointers copy into each checkpoint's metadata."""
 
 
 @dataclass(frozen=True)
@@ -25,16 +35,7 @@ class GraphSettings:
     at: Sequence[str]
     messages_key: str
     tools: list[Any]
-
-
-@dataclass(frozen=True)
-class Leg:
-    """One call of LangGraph's own `stream`. A change of state ends a leg, and the next starts from a fork."""
-
-    input: Any
-    checkpoint_id: str | None
-    drops_nodes: bool = False
-    """Whether the nodes that would run next at that checkpoint are dropped first, so that the graph ends."""
+    has_subgraph_memory: bool
 
 
 @dataclass
@@ -43,6 +44,7 @@ class _Superstep:
 
     checkpoint_id: str = ""
     values: Mapping[str, Any] = field(default_factory=dict)
+    nodes: Sequence[str] = ()
     is_alone: bool = False
     """Whether it is one node, which has started no tool."""
     subgraph_messages: Sequence[Any] = ()
@@ -55,6 +57,13 @@ class GraphHost(Host):
         self.is_draining = False
         """Set once a rewind or giving up is accepted, so that subgraphs stop too."""
         self.steps = 0
+        self._began = datetime.now(UTC)
+        self.live: dict[str, Channel] = {}
+        """The channels of the leg that is running."""
+        self._codec = GraphCodec(call, settings.has_subgraph_memory)
+        self._start: CheckpointTuple | None = None
+        """Where the thread stands as the turn opens. `update_state` moves no files, so its checkpoints don't count."""
+        self._is_new_thread = self._is_behind = False
         self._at, self._messages_key = settings.at, settings.messages_key
         self._now = _Superstep()
         self._resumed_at: str | None = None
@@ -68,10 +77,13 @@ class GraphHost(Host):
 
     # What the core asks.
 
-    def position(self) -> Mark:
-        # `update_state` makes checkpoints that no turn has seen, and moves no files.
-        seen = (each for each in _storage.lineage(self._call) if each.metadata.get("source") != "update")
-        return Mark(next((each.checkpoint["id"] for each in seen), None), self._call.is_travelling)
+    def position(self) -> Mark | FromStore:
+        if self._settings.resumes and self._is_new_thread:
+            return FromStore()
+        return Mark(self._start.checkpoint["id"] if self._start else None, self._call.is_travelling or self._is_behind)
+
+    def kept_label(self) -> str | None:
+        return _label(self._start) if self._start else None
 
     def realigned(self, context: Context) -> None:
         self._is_realigned = True
@@ -84,10 +96,11 @@ class GraphHost(Host):
             known = {message.id for message in transcript}
             inner = _messages.transcript(self._now.subgraph_messages)
             transcript += [each for each in inner if each.id not in known and each.role in ("assistant", "tool")]
-        return Context(transcript, pointer=self._now.checkpoint_id or None)
+        state = self._codec.save(self.live, self._now.nodes, IN_A_SUBGRAPH if self.is_draining else None)
+        return Context(transcript, state, self._now.checkpoint_id or None)
 
     def check(self, context: Context) -> None:
-        self._keys_at(context.pointer)
+        self._find(context)
 
     def restore(self, context: Context) -> str | None:
         self._restored = context
@@ -101,26 +114,41 @@ class GraphHost(Host):
 
     # What the stream asks.
 
-    def first_leg(self) -> Leg:
+    def first_leg(self) -> Leg | Fork:
         call = self._call
         with self._lock:
             self._require_running()
-            start = _storage.read_checkpoint(call, call.checkpoint_id)
-            if call.checkpoint_id and not start:
+            lineage = _storage.lineage(call)
+            named = next(lineage, None)
+            if call.checkpoint_id and not named:
                 raise RewindError(f"The thread has no checkpoint {call.checkpoint_id}, so nothing was run.")
+            if named:
+                seen = (each for each in chain([named], lineage) if each.metadata.get("source") != "update")
+                self._start = next(seen, None)
+            self._is_new_thread = not named
+            if self._settings.resumes:
+                self._require_resumable()
             self._open(has_middleware=False)
+            if self._settings.resumes and self._is_new_thread:
+                return self._from_the_store()
+            if self._settings.resumes and self._has_gone_on_elsewhere():
+                self._is_behind = True
+                self.turn.realign()
             self._resumed_at = self.turn.last_mark
-        if self._is_realigned and start:
-            # Naming the checkpoint makes LangGraph run every node of the step, the finished ones too.
-            return Leg(call.input if call.resume is None else None, start.checkpoint["id"])
-        return Leg(call.input, call.checkpoint_id)
+        if not (self._is_realigned and named):
+            return Leg(call.input, call.checkpoint_id)
+        # From a fork, LangGraph runs every node of the step, the finished ones too.
+        if call.input is None or call.resume is not None:
+            return Fork(named.checkpoint["id"], ())
+        return Leg(call.input, named.checkpoint["id"])
 
-    def boundary(self, event: Mapping[str, Any]) -> Leg | None:
+    def boundary(self, event: Mapping[str, Any]) -> Fork | None:
         """No node is running. Returns the leg to start in place of the nodes that come next."""
         upcoming, here, values = event["next"], event["config"]["configurable"]["checkpoint_id"], event["values"]
         with self._lock:
             self._require_running()
-            self._now = _Superstep(here, values if isinstance(values, Mapping) else vars(values), len(upcoming) == 1)
+            values = values if isinstance(values, Mapping) else vars(values)
+            self._now = _Superstep(here, values, upcoming, len(upcoming) == 1)
             self._written[here] = set(self._now.values)
             self.is_draining = False
             if not self.steps:
@@ -130,7 +158,9 @@ class GraphHost(Host):
             if upcoming != [START] and not self._has_ended:
                 if self.turn.gave_up and (leg := self._give_up(here)):
                     return leg
-                is_at = not is_resumed and any(node in self._at for node in upcoming)
+                # Until its first checkpoint, a thread from the store would not count as having taken up the run.
+                is_first = self._settings.resumes and self._is_new_thread and not self.steps
+                is_at = is_first or (not is_resumed and any(node in self._at for node in upcoming))
                 if (is_at or self.turn.rewind_asked) and (leg := self._before_model(here)):
                     return leg
                 if not upcoming and not is_resumed and (leg := self._finish(here)):
@@ -140,7 +170,14 @@ class GraphHost(Host):
                 self.steps += 1
             return None
 
-    def drained(self) -> Leg:
+    def unannounced(self) -> str | None:
+        """The leg has ended. Its last checkpoint if no event came for it, as when an older version pauses."""
+        latest = _storage.read_checkpoint(self._call, None) if self._now.nodes else None
+        if not latest or latest.checkpoint["id"] in self._written:
+            return None
+        return latest.checkpoint["id"] if datetime.fromisoformat(latest.checkpoint["ts"]) > self._began else None
+
+    def drained(self) -> Leg | Fork:
         """The graph has stopped for a rewind, or to give up. If a rewind fails, it goes on from where it stopped."""
         with self._lock:
             self._require_running()
@@ -179,53 +216,100 @@ class GraphHost(Host):
     def messages(self) -> Sequence[Any]:
         return self._now.values.get(self._messages_key) or ()
 
-    def _before_model(self, here: str | None) -> Leg | None:
+    def _require_resumable(self) -> None:
+        call, run = self._call, self._settings.run
+        if self._is_new_thread:
+            if not (call.input is None or isinstance(call.input, Mapping | BaseModel)):
+                raise RewindError(
+                    f"A new thread takes up the run {run} with None or an update of the state as its input. "
+                    "It has no interrupt to answer: a node that had paused will ask again."
+                )
+            return
+        label = RunLabel.parse(next(filter(None, map(_label, _storage.lineage(call))), None))
+        if not label or label.name != run:
+            raise RewindError(f"The thread {call.thread} has another conversation. Resume {run} in a new thread.")
+
+    def _has_gone_on_elsewhere(self) -> bool:
+        """Whether another thread has had the run since this one, so that the files are that thread's."""
+        mark = self.turn.last_mark
+        return bool(mark) and not self.turn.rewind_due and not _storage.read_checkpoint(self._call, mark)
+
+    def _from_the_store(self) -> Fork:
+        self.turn.before_model()
+        if not self._restored:
+            raise RewindError(f"The run {self._settings.run} has no conversation to resume.")
+        given = self._call.input
+        if given is not None and had_ended(self._restored):
+            return self._fork(None, [(START, given)])
+        if isinstance(given, BaseModel):
+            given = {key: getattr(given, key) for key in given.model_fields_set}
+        return self._fork(None, [*(given or {}).items()])
+
+    def _before_model(self, here: str | None) -> Fork | None:
         return self._next_leg(here) if self.turn.before_model() == "enter again" else None
 
-    def _finish(self, here: str) -> Leg | None:
+    def _finish(self, here: str) -> Fork | None:
         verdict = self.turn.finish()
         self._has_ended = verdict.over
         if not verdict.message:
             return None if verdict.over else self._before_model(here)
         if not verdict.over:
-            return self._next_leg(here, goto=self._at[0])
+            return self._fork(here, [(trigger_of(self._at[0]), START)])
         self.turn.mark(here)
         return self._next_leg(here)
 
-    def _give_up(self, here: str) -> Leg | None:
-        leg = self._finish(here)
-        return leg and replace(leg, drops_nodes=self._has_ended)
+    def _give_up(self, here: str) -> Fork | None:
+        fork = self._finish(here)
+        return fork and replace(fork, drops_nodes=self._has_ended)
 
-    def _next_leg(self, here: str | None, goto: str | tuple[()] = ()) -> Leg:
+    def _next_leg(self, here: str | None) -> Fork:
+        # A rewind that waited for this invocation must not swallow its input. The core carries the messages along.
+        given = self._call.input if self._restored and not self.steps and isinstance(self._call.input, dict) else {}
+        fork = self._fork(here, ())
+        taken = {self._messages_key, *(key for key, _ in fork.writes)}
+        return replace(fork, writes=[*fork.writes, *(each for each in given.items() if each[0] not in taken)])
+
+    def _fork(self, here: str | None, more: Writes) -> Fork:
+        """It takes up what the core has restored and appended."""
         restored, appended = self._restored, self._appended
         self._restored, self._appended = None, []
-        as_dict = bool(self.messages) and isinstance(self.messages[-1], dict)
-        update = self._going_forward(restored.pointer) if restored else {}
+        origin, filled = self._find(restored) if restored else (here or self._now.checkpoint_id, ())
+        messages = self.messages if isinstance(origin, str) else origin.get(self._messages_key, ())
+        as_dict = bool(messages) and isinstance(messages[-1], dict)
+        update = self._going_forward(filled) if restored else {}
         if restored and (kept := self._kept_files()):
             update[FILES] = kept
         update[self._messages_key] = [_messages.native(each, as_dict=as_dict) for each in appended]
-        return Leg(Command(update=update, goto=goto), restored.pointer if restored else here)
+        # Where the graph had ended, no model would read what was appended.
+        if restored and appended and had_ended(restored) and START not in dict(more):
+            update[trigger_of(self._at[0])] = START
+        return Fork(origin, [*update.items(), *more])
 
     def _kept_files(self) -> dict[str, Any]:
         is_in_root = FILES in self._call.channels
         return self._file_tools.kept(self.messages, self._now.values.get(FILES) or {}) if is_in_root else {}
 
-    def _going_forward(self, target: str) -> dict[str, Any]:
-        channels, filled = self._call.channels, self._keys_at(target)
-        # A rewind that waited for this invocation must not swallow its input.
-        update = dict(self._call.input) if not self.steps and isinstance(self._call.input, dict) else {}
-        for key, value in self._now.values.items():
-            if key in channels and goes_forward(key, channels[key], self._settings.carry):
-                update[key] = replacing(channels[key], value, empty=key not in filled)
-        return update
+    def _going_forward(self, filled: Collection[str]) -> dict[str, Any]:
+        channels = self._call.channels
+        return {
+            key: replacing(channels[key], value, empty=key not in filled)
+            for key, value in self._now.values.items()
+            if key in channels and goes_forward(key, channels[key], self._settings.carry)
+        }
 
-    def _keys_at(self, checkpoint_id: str) -> set[str]:
-        """LangGraph would start an unknown checkpoint from an empty state."""
-        if checkpoint_id in self._written:
-            return self._written[checkpoint_id]
-        if saved := _storage.read_checkpoint(self._call, checkpoint_id):
-            return set(saved.checkpoint["channel_values"])
-        raise RewindError("The graph's checkpointer no longer has the conversation at that checkpoint.")
+    def _find(self, context: Context) -> tuple[str | Mapping[str, Any], Collection[str]]:
+        """The origin of a fork, and the keys that it has. LangGraph would start an unknown checkpoint empty."""
+        if context.pointer in self._written:
+            return context.pointer, self._written[context.pointer]
+        if context.pointer and (saved := _storage.read_checkpoint(self._call, context.pointer)):
+            return context.pointer, saved.checkpoint["channel_values"].keys()
+        values = self._codec.load(context)
+        return values, values.keys()
+
+
+def _label(saved: CheckpointTuple) -> str | None:
+    label = dict(saved.metadata).get(LABEL)
+    return label if isinstance(label, str) else None
 
 
 class Control(RunControl):

@@ -40,13 +40,32 @@ def replacing(channel: Channel, value: Any, *, empty: bool) -> Any:
     return Overwrite(value) if reduces else value
 
 
+class Serializer:
+    """A value as JSON, in the checkpointer's format."""
+
+    def __init__(self, checkpointer: Any) -> None:
+        # The checkpointer's own knows which of the user's types may be loaded.
+        serde = getattr(checkpointer, "serde", None)
+        self._serde = serde if isinstance(serde, JsonPlusSerializer) else JsonPlusSerializer()
+
+    def dump(self, value: Any) -> list[str]:
+        """Raises `TypeError` if it cannot."""
+        kind, data = self._serde.dumps_typed(value)
+        if kind == "pickle":
+            raise TypeError("a store holds no pickles")
+        return [kind, data.decode("latin-1")]
+
+    def load(self, dumped: list[str]) -> Any:
+        if dumped[0] == "pickle":
+            raise ValueError("a store holds no pickles")
+        return self._serde.loads_typed((dumped[0], dumped[1].encode("latin-1")))
+
+
 class StateCodec:
     def __init__(self, channels: Mapping[str, Channel], checkpointer: Any, carry: Collection[str]) -> None:
         self._channels = channels
         self._carry = carry
-        # The checkpointer's own knows which of the user's types may be loaded.
-        serde = getattr(checkpointer, "serde", None)
-        self._serde = serde if isinstance(serde, JsonPlusSerializer) else JsonPlusSerializer()
+        self._serializer = Serializer(checkpointer)
         self._reported: set[str] = set()
 
     def rewound(self, state: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,8 +93,8 @@ class StateCodec:
         if None in saved["messages"]:
             raise RewindError("A message at that checkpoint could not be saved. Choose an earlier one.")
         try:
-            values = {key: self._load(dumped) for key, dumped in saved["values"].items() if dumped}
-            values["messages"] = [self._load(dumped) for dumped in saved["messages"]]
+            values = {key: self._serializer.load(dumped) for key, dumped in saved["values"].items() if dumped}
+            values["messages"] = [self._serializer.load(dumped) for dumped in saved["messages"]]
         except Exception as error:
             raise RewindError(f"The agent's state at that checkpoint cannot be loaded: {error!r}.") from error
         unsaved = {key: present[key] for key in saved["values"].keys() - values.keys() if key in present}
@@ -95,17 +114,10 @@ class StateCodec:
 
     def _dump(self, key: str, value: Any) -> list[str] | None:
         with suppress(TypeError):
-            kind, data = self._serde.dumps_typed(value)
-            if kind != "pickle":
-                return [kind, data.decode("latin-1")]
+            return self._serializer.dump(value)
         if key not in self._reported:
             self._reported.add(key)
             logging.getLogger("agentrewind").warning(
                 "AgentRewind: the state key %s holds a value that cannot be saved, so it cannot be rewound.", key
             )
         return None
-
-    def _load(self, dumped: list[str]) -> Any:
-        if dumped[0] == "pickle":
-            raise ValueError("a store holds no pickles")
-        return self._serde.loads_typed((dumped[0], dumped[1].encode("latin-1")))

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -13,15 +14,17 @@ from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._places import Place
 
 
+def blocking[T](call: Invocation, plain: Callable[..., T], coroutine: Callable[..., Any]) -> Callable[..., T]:
+    """Whichever form of a function suits the invocation, as an async checkpointer may have no other."""
+    if (loop := call.event_loop) is None:
+        return plain
+    return lambda *args, **options: asyncio.run_coroutine_threadsafe(coroutine(*args, **options), loop).result()
+
+
 def read_checkpoint(call: Invocation, checkpoint_id: str | None) -> CheckpointTuple | None:
     """One of the thread's checkpoints, or else its latest."""
-    place = {"thread_id": str(call.thread), "checkpoint_ns": "|".join(call.namespace)}
-    config = {"configurable": place | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
-    saved: CheckpointTuple | None = (
-        asyncio.run_coroutine_threadsafe(call.checkpointer.aget_tuple(config), call.event_loop).result()
-        if call.event_loop
-        else call.checkpointer.get_tuple(config)
-    )
+    config = {"configurable": _place(call) | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
+    saved: CheckpointTuple | None = blocking(call, call.checkpointer.get_tuple, call.checkpointer.aget_tuple)(config)
     return saved
 
 
@@ -32,6 +35,34 @@ def lineage(call: Invocation) -> Iterator[CheckpointTuple]:
         yield saved
         parent = saved.parent_config
         saved = read_checkpoint(call, parent["configurable"]["checkpoint_id"]) if parent else None
+
+
+def is_present(call: Invocation, checkpoints: Mapping[str, str]) -> bool:
+    """Whether these, by namespace, are where the thread and its subgraphs have got to, but for edits of the state."""
+    for namespace, checkpoint_id in checkpoints.items():
+        saved = read_checkpoint(within := replace(call, namespace=(namespace,)), None)
+        if not saved or saved.checkpoint["id"] != checkpoint_id:
+            return False
+        # An edit of an old checkpoint is the latest too.
+        while saved and saved.parent_config and saved.metadata.get("source") == "update":
+            parent, saved = saved.parent_config["configurable"]["checkpoint_id"], _written_before(within, saved)
+            if not saved or saved.checkpoint["id"] != parent:
+                return False
+    return True
+
+
+def _written_before(call: Invocation, later: CheckpointTuple) -> CheckpointTuple | None:
+    saver, config = call.checkpointer, {"configurable": _place(call)}
+
+    async def fetch() -> list[CheckpointTuple]:
+        return [each async for each in saver.alist(config, before=later.config, limit=1)]
+
+    found = blocking(call, lambda: list(saver.list(config, before=later.config, limit=1)), fetch)()
+    return found[0] if found else None
+
+
+def _place(call: Invocation) -> dict[str, str]:
+    return {"thread_id": str(call.thread), "checkpoint_ns": "|".join(call.namespace)}
 
 
 def last_interrupts(call: Invocation) -> list[Interrupt]:
