@@ -348,15 +348,15 @@ def test_a_move_to_another_image_is_refused(start_container, container):
 def test_a_helper_that_was_cut_off_writes_nothing_after_the_rollback(container, monkeypatch):
     send, stalled = restore._Batches.send, []
 
-    def stall(batches, *chunks):
+    def stall(batches, *chunks, **options):
         """As a slow disk would, until Ctrl-C comes."""
         if not stalled and any(each.method == "remove" for each in batches._writes):
             listing = 'for p in /proc/[0-9]*; do case $(readlink $p/exe) in *python*) echo "${p#/proc/}";; esac; done'
             stalled.extend(container.sh(listing).split())
             container.sh(f"kill -STOP {' '.join(stalled)}")
-            pipe = batches._writer._call.func.__self__._pipe
+            pipe = batches._writer._channel._pipe
             monkeypatch.setattr(pipe, "receive", interrupt)
-        return send(batches, *chunks)
+        return send(batches, *chunks, **options)
 
     def interrupt(size):
         raise KeyboardInterrupt

@@ -250,14 +250,14 @@ def test_a_resume_waits_for_the_last_write_of_a_killed_hosts_helper(workspace, m
 def test_a_rollback_leaves_alone_what_the_dead_helper_had_not_reached(workspace, appended):
     send = restore._Batches.send
 
-    def die_first(batches, *chunks):
+    def die_first(batches, *chunks, **options):
         if any(each.method == "write_file" for each in batches._writes):
             monkeypatch.undo()
             with open(workspace / "open.db", "a") as log:
                 log.write(appended)
             for helper in helpers_of(os.getpid()):
                 helper.kill()
-        return send(batches, *chunks)
+        return send(batches, *chunks, **options)
 
     with Run.open("test", workspace) as run:
         write(workspace, {"open.db": "old"})

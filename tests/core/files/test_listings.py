@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -47,6 +48,8 @@ def test_a_known_name_that_a_listing_leaves_out_is_not_deleted(run, workspace, o
 
 @pytest.mark.parametrize("make", ["ln b.1 link", "echo other > B.1"])
 def test_a_name_that_is_left_out_is_not_taken_for_a_new_one_like_it(run, workspace, make):
+    # Until then `b.1` is too new to be trusted, and is looked for by its spelling.
+    time.sleep(0.03)
     run.checkpoint()
     subprocess.run(make, shell=True, cwd=workspace / "man", check=True)
     before = texts(workspace)

@@ -43,7 +43,7 @@ class FileTools:
         arguments = dict(call.arguments)
         for name in arguments.keys() & _PATH_ARGUMENTS.get(call.tool, ()):
             if name == "keep" and (items := _items(arguments[name])):
-                arguments[name] = [self._on_disk(each) for each in items if not self._is_only_in_state(each)]
+                arguments[name] = [self._on_disk(each) for each in items if not self._is_elsewhere(each)]
             elif isinstance(arguments[name], str):
                 arguments[name] = self._on_disk(arguments[name])
         return call._replace(arguments=arguments)
@@ -77,19 +77,19 @@ class FileTools:
         return isinstance(self._place, str) and Path(path).is_relative_to(self._place)
 
     def _on_disk(self, given: str) -> str:
-        prefix, backend = self._route(posixpath.join("/", given))
-        if not is_backend(backend, "FilesystemBackend") or not self._goes_back(backend):
-            return given
-        # The shell shows real paths, and AgentRewind's own messages relative ones.
-        if not (given.startswith("/") and backend.virtual_mode) or self._is_in_workspace(given):
-            return given
-        return posixpath.join(backend.cwd, given[len(prefix) :])
-
-    def _is_only_in_state(self, given: str) -> bool:
-        """A shell beside a `StateBackend` has files too, which only an absolute path tells apart."""
         prefix, backend = self._route(given)
-        is_the_shells = prefix == "/" and (self._is_in_workspace(given) or self._is_in_container(given))
-        return given.startswith("/") and is_backend(backend, "StateBackend") and not is_the_shells
+        if not (is_backend(backend, "FilesystemBackend") and backend.virtual_mode):
+            return given
+        # The shell shows real paths, which a model may give too.
+        path = posixpath.join(backend.cwd, given[len(prefix) :])
+        return path if self._is_in_workspace(path) and not self._is_in_workspace(given) else given
+
+    def _is_elsewhere(self, given: str) -> bool:
+        """Whether it is in the state, or stays anyway. A relative path may also be that of a file in the workspace."""
+        prefix, backend = self._route(given)
+        if backend is None or (prefix == "/" and (self._is_in_workspace(given) or self._is_in_container(given))):
+            return False
+        return is_backend(backend, "StateBackend") or not (self._goes_back(backend) or self._on_disk(given) != given)
 
     def _is_in_container(self, path: str) -> bool:
         place = self._place

@@ -13,7 +13,7 @@ from agentrewind._environment.files.files import Files, FileSettings
 from agentrewind._environment.files.goal import Goal
 from agentrewind._environment.files.in_use import Occasion, Usage
 from agentrewind._environment.files.plan import Plan
-from agentrewind._environment.files.root import ScanSettings
+from agentrewind._environment.files.root import Hold, ScanSettings
 from agentrewind._environment.parts import PROCESSES, PartChange, Parts, blamed
 from agentrewind._environment.processes.activity import Activity, Stopped
 from agentrewind._errors import RewindError
@@ -82,10 +82,12 @@ class Environment:
 
     def capture_files(self, *, full: bool = False, covering: Ref | None = None, after: Sequence[Plan] = ()) -> Ref:
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-        with self.activity.watch() as mapped:
-            if mapped:
-                self.files.distrust(mapped)
-            return self.files.capture(full=full, covering=covering, after=after, hold=self.activity.hold)
+
+        def read(mapped: Collection[bytes], hold: Hold) -> Ref:
+            self.files.distrust(mapped)
+            return self.files.capture(full=full, covering=covering, after=after, hold=hold)
+
+        return self.activity.watch(read)
 
     def capture_parts(self) -> Ref | None:
         states = self._parts.capture()
@@ -107,7 +109,7 @@ class Environment:
         """Until the processes are stopped, it counts on stopping those of the run that are in the way."""
         changes, remarks = self._parts.plan(self._states(parts), self._states(goal_parts))
         is_last = self.activity.is_paused or not self.activity.in_use
-        stoppable = () if is_last else [each.pid for each in self.activity.processes.find()]
+        stoppable = tuple if is_last else self.activity.processes.pids()
         plans, usages = self.files.plan_rewind(files, goal, Occasion(stoppable, is_last))
         self.files.check(plans)
         return Writes(plans, changes, remarks, usages)

@@ -14,7 +14,8 @@ def start_tracking(run: LiveRun) -> None:
     if not run.activity.in_use:
         run.activity.in_use = True
         run.update()
-        if run.activity.processes.boot is None:
+        # Elsewhere it is Linux, and asking would cost a round trip.
+        if run.sandbox.host_paths and run.activity.processes.boot is None:
             warn(run.name, "Processes can be followed only on Linux, so a rewind here leaves them running.")
 
 
@@ -45,7 +46,8 @@ def restart(run: LiveRun) -> list[str]:
         with tolerated(run, "What the rewind stopped could not be started again"):
             if run.refreshed().restoring:
                 return []
-            failures = _as_the_runs(run, run.activity.resume)
+            activity = run.activity
+            failures = _as_the_runs(run, activity.resume) if activity.has_something_to_resume else activity.resume()
     for failure in failures:
         warn(run.name, failure)
     return failures

@@ -162,13 +162,14 @@ def _execute(run: LiveRun, request: Request) -> RewindRecord:
     """Steps 1 to 5."""
     require_lesson(request.lesson)
     with _refused_if_damaged(request):
-        prepared = run.despite_damage(lambda: _prepare(run, request, full=True))
+        stops = run.activity.in_use and not (request.paths or _leaves_environment(run, request))
+        prepared = run.despite_damage(lambda: _prepare(run, request, full=True, is_last=not stops))
         writes = prepared.plan.writes
         stopped, seen = None, prepared.saved.files
-        if not (request.paths or _leaves_environment(run, request)):
+        if stops:
             stopped = run.environment.stop_processes(prepared.parts, writes.own_writers)
         if stopped and (writes.own_writers or writes.is_volatile or run.observe(covering=seen)[1] != seen):
-            prepared = run.despite_damage(lambda: _prepare(run, request, full=False))
+            prepared = run.despite_damage(lambda: _prepare(run, request, full=False, is_last=True))
 
     facts = prepared.plan.facts
     if stopped:
@@ -188,11 +189,12 @@ def _execute(run: LiveRun, request: Request) -> RewindRecord:
     return carry_out(run, prepared.plan.writes, intent, earlier)
 
 
-def _prepare(run: LiveRun, request: Request, *, full: bool) -> _Prepared:
+def _prepare(run: LiveRun, request: Request, *, full: bool, is_last: bool) -> _Prepared:
+    """Unless `is_last`, the files are looked at again anyway, once the processes have stopped."""
     target = request.mark or run.history.checkpoint(request.target)
     keep = run.history.keep(request.keep)
     state, files = run.observe(full=full, covering=target.files)
-    for plans_left in reversed(range(_MOST_PLANS)):
+    for plans_left in reversed(range(_MOST_PLANS if is_last else 1)):
         started = time.monotonic()
         try:
             prepared = _plan(run, request, target, keep, state, files)

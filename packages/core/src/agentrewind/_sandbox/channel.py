@@ -4,18 +4,20 @@ import io
 import json
 import pickle
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from itertools import count
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, NoReturn, Protocol, cast, runtime_checkable
 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox import guest
 from agentrewind._sandbox.guest.server import LENGTH, PROTOCOL, Stream
 
 _READY = b"agentrewind guest\n"
+_ENDED = "The connection to the sandbox has ended."
 
 BOOTSTRAP = f"""\
 import sys
@@ -55,6 +57,24 @@ class Pipe(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class FarPipe(Pipe, Protocol):
+    """Each time that it waits costs a round trip, which brings all the replies that it has been told to expect."""
+
+    def expect_reply(self) -> None: ...
+
+
+def later[**P, T](method: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> Callable[[], T]:
+    """Calls a method of something that is loaded, and returns what gives its result.
+
+    In a far sandbox the call waits to travel with the next one whose result is needed. The order is kept.
+    """
+    if isinstance(method, _Method):
+        return method.later(*arguments, **options)
+    result = method(*arguments, **options)
+    return lambda: result
+
+
 class Channel:
     """Serves one call at a time."""
 
@@ -65,58 +85,91 @@ class Channel:
         """
         self.broken = False
         self._pipe = pipe
+        self._far = pipe if isinstance(pipe, FarPipe) else None
+        self._awaited: deque[list[Any]] = deque()
+        """For each call that has no reply yet, the list to put that in."""
         self._lock = threading.Lock()
         self._keys = count(1)
         self._unloaded = 0
         """Keys up to this one name nothing any more."""
         try:
-            if pipe.receive(len(_READY)) != _READY:
-                raise EOFError
+            # Only a Python should be sent this much. A far pipe leads to one, or its relay would not have started.
+            self._expect_greeting(not self._far)
             names = [f"{guest.__name__}.{name}" for name in modules] or list(_sources())
             pipe.send(json.dumps([_sources(), names, borrowed, parent]).encode() + b"\n")
-            self._receive()
+            reply = self._await_reply()
+            self._expect_greeting(bool(self._far))
+            self._collect(reply)
         except BaseException as error:
             self._break(error)
 
     def load[**P, T](self, kind: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
-        key = next(self._keys)
-        self.call(key, kind, *arguments, **options)
-        return cast(T, _Proxy(self, key))
+        proxy = _Proxy(self, next(self._keys), getattr(kind, "DEFERRABLE", ()) if self._far else ())
+        _Method(proxy, "__init__", kind)(*arguments, **options)
+        return cast(T, proxy)
 
     def unload_all(self) -> None:
         """Closes all that is loaded. Whoever still has some of it cannot disturb the channel's next user."""
         key = next(self._keys)
-        self.call(key, None)
+        self.post(key, None)()
         self._unloaded = key
 
-    def call(self, key: int, target: Any, /, *arguments: Any, **options: Any) -> Any:
-        """One argument may be an iterator, which is sent as it is read."""
+    def post(self, key: int, target: Any, /, *arguments: Any, **options: Any) -> Callable[[], Any]:
+        """Returns what gives the result. One argument may be an iterator, which is sent as it is read."""
         streams = [each for each in arguments if isinstance(each, Iterator)]
         with self._lock:
             if self.broken or key <= self._unloaded:
-                raise SandboxLost("The connection to the sandbox has ended.")
+                raise SandboxLost(_ENDED)
             try:
                 self._send((key, target, [Stream if isinstance(a, Iterator) else a for a in arguments], options))
                 for stream in streams:
                     for item in stream:
                         self._send(item)
                     self._send(None)
-                succeeded, result = self._receive()
+                reply = self._await_reply()
+                if not self._far:
+                    self._collect(reply)
             except BaseException as error:
                 self._break(error)
-        if not succeeded:
-            raise result
-        return result
+        return partial(self._result, reply)
 
     def close(self) -> None:
         self.broken = True
         self._pipe.close()
 
+    def _expect_greeting(self, is_due: bool) -> None:
+        if is_due and self._pipe.receive(len(_READY)) != _READY:
+            raise EOFError
+
+    def _await_reply(self) -> list[Any]:
+        if self._far:
+            self._far.expect_reply()
+        self._awaited.append(reply := list[Any]())
+        return reply
+
+    def _collect(self, reply: list[Any]) -> None:
+        while not reply:
+            self._awaited.popleft().extend(self._receive())
+
+    def _result(self, reply: list[Any]) -> Any:
+        if not reply:
+            with self._lock:
+                if self.broken and not reply:
+                    raise SandboxLost(_ENDED)
+                try:
+                    self._collect(reply)
+                except BaseException as error:
+                    self._break(error)
+        succeeded, result = reply
+        if not succeeded:
+            raise result
+        return result
+
     def _break(self, error: BaseException) -> NoReturn:
         """Half a message may be under way."""
         self.close()
         if isinstance(error, EOFError | ConnectionError | pickle.UnpicklingError):
-            raise SandboxLost(f"The connection to the sandbox has ended. {error}".strip()) from error
+            raise SandboxLost(f"{_ENDED} {error}".strip()) from error
         raise error
 
     def _send(self, message: Any) -> None:
@@ -129,18 +182,40 @@ class Channel:
 
 
 class _Proxy:
-    def __init__(self, channel: Channel, key: int) -> None:
-        self._call = partial(channel.call, key)
+    """A class of `guest` lists in `DEFERRABLE` the methods that return nothing, and that nobody waits for."""
+
+    def __init__(self, channel: Channel, key: int, deferrable: Sequence[str]) -> None:
+        self._channel, self._key, self._deferrable = channel, key, deferrable
+        self._deferred: list[Callable[[], Any]] = []
+        """If one of these fails, the next result is its error."""
         self._closed = False
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
+    def __getattr__(self, method: str) -> "_Method":
+        return _Method(self, method, method)
 
-    def close(self) -> None:
-        if not self._closed:
-            self._closed = True
+
+class _Method:
+    def __init__(self, owner: _Proxy, name: str, target: Any) -> None:
+        self._owner, self._name, self._target = owner, name, target
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        result = self.later(*arguments, **options)
+        if self._name in self._owner._deferrable:
+            return self._owner._deferred.append(result)
+        with suppress(*[SandboxLost] * (self._name == "close")):
+            return result()
+
+    def later(self, /, *arguments: Any, **options: Any) -> Callable[[], Any]:
+        owner = self._owner
+        if self._name == "close":
+            was_open, owner._closed = not owner._closed, True
             with suppress(SandboxLost):
-                self._call("close")
+                if was_open:
+                    return owner._channel.post(owner._key, "close")
+            return lambda: None
+        results = [*owner._deferred, owner._channel.post(owner._key, self._target, *arguments, **options)]
+        owner._deferred = []
+        return lambda: [each() for each in results][-1]
 
 
 class _DataOnly(pickle.Unpickler):

@@ -19,8 +19,8 @@ def real_paths(system: System, paths: Iterable[str]) -> list[str]:
     return list(map(os.fsdecode, system.real(list(map(os.fsencode, paths)))))
 
 
-def mount_points(system: System) -> dict[str, bool]:
-    return {os.fsdecode(point): is_directory for point, is_directory in system.mounts().items()}
+def mount_points(mounts: Mapping[bytes, bool]) -> dict[str, bool]:
+    return {os.fsdecode(point): is_directory for point, is_directory in mounts.items()}
 
 
 class Coverage:

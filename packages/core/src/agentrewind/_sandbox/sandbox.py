@@ -9,12 +9,12 @@ from typing import IO, Protocol
 
 from agentrewind._container_settings import ContainerSettings
 from agentrewind._errors import RewindError
-from agentrewind._sandbox.channel import Channel, SandboxLost
+from agentrewind._sandbox.channel import Channel, SandboxLost, later
 from agentrewind._sandbox.guest.rules import Rule
 from agentrewind._sandbox.guest.system import System
 from agentrewind._text import shown
 
-__all__ = ["ROOT", "Sandbox", "SandboxGone", "SandboxImage", "SandboxLost"]
+__all__ = ["ROOT", "Sandbox", "SandboxGone", "SandboxImage", "SandboxLost", "later"]
 
 ROOT = "0"
 
@@ -55,6 +55,10 @@ class Sandbox(ABC):
     """Differs whenever earlier stats and process ids have lost their meaning."""
     image: SandboxImage | None = None
     is_local = False
+    is_far = False
+    """Whether each wait for an answer costs a round trip, so that much should travel at once."""
+    is_hosted = False
+    """Whether it is also a provider's, where nobody but the agent is expected during a turn."""
     _agents_user = _strongest_user = ROOT
 
     def __init__(self) -> None:

@@ -70,7 +70,8 @@ class Work:
         def begin() -> None:
             nonlocal has_begun
             with self.lock, tolerated(run, "The files could not be saved"):
-                if has_begun := run.agent_is_active and not (self._tool_threads or run.closed):
+                # Telling whose a change is takes two more looks at the files, and so two more round trips.
+                if has_begun := run.agent_is_active and not (self._tool_threads or run.closed or run.sandbox.is_hosted):
                     run.set_agent_active(False, observe=not (just_saved and run.turn == run.turn.between_steps()))
 
         # A wait inside another ends with that one.

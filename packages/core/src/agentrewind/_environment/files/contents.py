@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from stat import S_IMODE, S_ISDIR, S_ISLNK
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.tree import DIRECTORY, FILE, SYMLINK, Entry, is_uncaptured
-from agentrewind._sandbox.guest.read import Source
+from agentrewind._sandbox.guest.read import Source, digest
 from agentrewind._sandbox.guest.scan import DEVICE, GID, INODE, LINKS, MODE, MTIME, SIZE, UID, Scan, Scanner, Stat
 from agentrewind._store import blobs
 from agentrewind._store.objects import Objects, Ref
@@ -20,8 +20,15 @@ type Progress = Callable[[int, int], None]
 type _Batch = list[tuple[bytes, Stat]]
 type _Result = tuple[Ref, int] | OSError
 
-BATCH_FILES = 256
-BATCH_BYTES = 4 << 20
+
+class BatchSize(NamedTuple):
+    """How much goes to or from the helper at a time."""
+
+    files: int
+    size: int
+
+
+BATCH, FAR_BATCH = BatchSize(256, 4 << 20), BatchSize(8_192, 8 << 20)
 _THREADS = min(4, os.cpu_count() or 1)
 _EARLIEST, _LATEST = -(1 << 63), (1 << 64) - 1
 
@@ -34,6 +41,9 @@ class _Stream(io.RawIOBase):
     def __init__(self, source: Source, fd: int, on_read: Callable[[int], None]) -> None:
         self.size = 0
         self._source, self._fd, self._on_read = source, fd, on_read
+
+    def readable(self) -> bool:
+        return True
 
     def readinto(self, buffer: Any, /) -> int:
         try:
@@ -53,7 +63,10 @@ class _Abandoned(Exception):
 class Reader:
     """Serves one scan."""
 
-    def __init__(self, objects: Objects, scanner: Scanner, source: Source, progress: Progress) -> None:
+    def __init__(
+        self, objects: Objects, scanner: Scanner, source: Source, progress: Progress, batch: BatchSize
+    ) -> None:
+        self._batch = batch
         self._objects = objects
         self._scanner = scanner
         self._source = source
@@ -64,7 +77,9 @@ class Reader:
         self._done = 0
         self.total = 0
 
-    def entries(self, scan: Scan, image: ImageFiles | None) -> dict[bytes, Entry | None]:
+    def entries(
+        self, scan: Scan, image: ImageFiles | None, restored: Callable[[bytes], Entry | None]
+    ) -> dict[bytes, Entry | None]:
         """Empties the scan's changes, which on a first scan are as large as the result."""
         changes, self._contents = scan.changes, scan.contents
         entries: dict[bytes, Entry | None] = {}
@@ -82,10 +97,14 @@ class Reader:
         if image:
             for path, stat in image.unchanged(files):
                 entries[path] = self._entry(path, stat, (image.ref, stat[SIZE]))
+        for path, stat in files if scan.digests else ():
+            if (sent := restored(path)) and self._is_as_sent(sent, stat, (scan.digests or {}).get(path)):
+                entries[path] = self._entry(path, stat, (sent.ref, sent.size))
+        if image or scan.digests:
             files = [file for file in files if file[0] not in entries]
         self.total = sum(stat[SIZE] for _, stat in files)
 
-        batches = list(_batches(files))
+        batches = list(_batches(files, self._batch))
         for batch, results in zip(batches, self._read_all(batches), strict=True):
             for (path, stat), result in zip(batch, results, strict=True):
                 entry = self._entry(path, stat, result)
@@ -100,11 +119,21 @@ class Reader:
         contents = self._contents
         if unread := [file for file in files if file[1] <= blobs.WHOLE_FILE and file[0] not in contents]:
             contents = contents | dict(zip((file[0] for file in unread), self._source.whole(unread), strict=True))
-        read = [contents[path] if path in contents else self._stream(path) for path, _, _ in files]
+        read = [self._chunked(contents[path]) if path in contents else self._stream(path) for path, _, _ in files]
         whole = [item for item in read if isinstance(item, bytes)]
         refs = iter(self._objects.put_many(whole))
         self._count(sum(map(len, whole)))
         return [(next(refs), len(item)) if isinstance(item, bytes) else item for item in read]
+
+    def _is_as_sent(self, sent: Entry, stat: Stat, found: bytes | None) -> bool:
+        is_alike = found and sent.kind == FILE and sent.size == stat[SIZE]
+        return bool(is_alike) and found == digest(blobs.read(self._objects, sent.ref))
+
+    def _chunked(self, content: bytes | OSError) -> bytes | _Result:
+        """A large file is stored alike however it came."""
+        if isinstance(content, OSError) or len(content) <= blobs.WHOLE_FILE:
+            return content
+        return blobs.put_stream(self._objects, io.BytesIO(content)), len(content)
 
     def _read_all(self, batches: list[_Batch]) -> Iterator[list[_Result]]:
         if len(batches) <= 1:
@@ -127,7 +156,7 @@ class Reader:
             return error
         stream = _Stream(self._source, fd, self._count)
         try:
-            return blobs.put_stream(self._objects, stream), stream.size
+            return blobs.put_stream(self._objects, io.BufferedReader(stream, self._batch.size)), stream.size
         except _Unreadable as failure:
             cause: OSError = failure.args[0]
             return cause
@@ -158,13 +187,13 @@ def _mtime(stat: Stat) -> int:
     return _EARLIEST if mtime < _EARLIEST else _LATEST if mtime > _LATEST else mtime
 
 
-def _batches(files: _Batch) -> Iterator[_Batch]:
+def _batches(files: _Batch, most: BatchSize) -> Iterator[_Batch]:
     batch: _Batch = []
     size = 0
     for file in files:
         batch.append(file)
         size += file[1][SIZE]
-        if len(batch) == BATCH_FILES or size >= BATCH_BYTES:
+        if len(batch) == most.files or size >= most.size:
             yield batch
             batch, size = [], 0
     if batch:

@@ -12,7 +12,7 @@ from agentrewind._environment.files.contents import Progress
 from agentrewind._environment.files.goal import Goal, GoalBuilder
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.in_use import InUse, Occasion, Usage
-from agentrewind._environment.files.plan import Plan, make_plan, require_access, require_space
+from agentrewind._environment.files.plan import Plan, look_at_site, make_plan, require_access, require_space
 from agentrewind._environment.files.restore import Restore
 from agentrewind._environment.files.root import Hold, Resources, Root, ScanSettings
 from agentrewind._environment.files.snapshot import WORKSPACE, Snapshot
@@ -186,7 +186,7 @@ class Files:
         return [Restore(self._resources, plan) for plan in plans]
 
     def _capture(self, full: bool, worktree: bytes | None, after: Sequence[Plan], hold: Hold) -> Ref:
-        touched = {plan.location: plan.touched() for plan in after}
+        restored = {plan.location: plan for plan in after}
 
         def tree(key: bytes, rules: list[Rule]) -> Entry | None:
             location = key or self._workspace
@@ -199,7 +199,8 @@ class Files:
                     self._roots[key].load_stats()
             if key == WORKSPACE and self._distrusted:
                 self._roots[key].scanner.distrust(list(self._distrusted))
-            return self._roots[key].capture(full=full, only=touched.get(location), hold=hold)
+            only, goal = (plan.touched(), plan.goal) if (plan := restored.get(location)) else (None, None)
+            return self._roots[key].capture(full=full, only=only, hold=hold, restored=goal)
 
         trees = {WORKSPACE: tree(WORKSPACE, self._settings.rules)}
         pointer = self.trees.lookup(trees[WORKSPACE], b".git")
@@ -235,23 +236,27 @@ class Files:
         for key in goal.snapshot.trees:
             fresh = self._settings.fresh_mtimes and key == WORKSPACE
             plan = self._plan(key, present, goal.snapshot, fresh, {})
-            usage = self._in_use.usage(plan, goal.snapshot.unsettled, goal.git_locks.get(key, {}), occasion)
-            if usage.spared:
-                plan = self._plan(key, present, goal.snapshot, fresh, usage.spared)
-            plan.in_place = usage.in_place
-            if fresh:
-                workdir = os.fsencode(self._sandbox.directory).removeprefix(self._workspace).lstrip(b"/")
-                with closing(self._sandbox.load_in_helper(Writer, self._workspace)) as writer:
+            with closing(self._sandbox.load_in_helper(Writer, plan.location)) as writer:
+                site = look_at_site(self.trees, plan, writer)
+                usage = self._in_use.usage(plan, goal.snapshot.unsettled, goal.git_locks.get(key, {}), occasion)
+                if usage.spared:
+                    plan = self._plan(key, present, goal.snapshot, fresh, usage.spared)
+                    site = look_at_site(self.trees, plan, writer)
+                plan.in_place, plan.site = usage.in_place, site()
+                if fresh:
+                    workdir = os.fsencode(self._sandbox.directory).removeprefix(self._workspace).lstrip(b"/")
                     times = Times(self.trees, plan, goal.is_tracked, workdir, writer)
-                    plan.times = times.choose([b""] if goal.is_partial else [*goal.kept, *goal.foreign])
+                    plan.times = times.choose([b""] if goal.is_partial else [*goal.kept, *goal.foreign], plan.site.now)
             plans.append(plan)
             usages.append(usage)
         return plans, usages
 
     def _check(self, plan: Plan) -> None:
-        with closing(self._sandbox.load_in_helper(Writer, plan.location)) as writer:
-            require_access(self.trees, plan, writer)
-            require_space(plan, self._require_contents(plan), writer)
+        if not plan.site:
+            with closing(self._sandbox.load_in_helper(Writer, plan.location)) as writer:
+                plan.site = look_at_site(self.trees, plan, writer)()
+        require_access(plan, plan.site)
+        require_space(plan, self._require_contents(plan), plan.site)
 
     def _require_contents(self, plan: Plan) -> dict[bytes, int]:
         """Returns what each path to write takes on disk."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from agentrewind._environment.files.plan import Plan
@@ -10,7 +10,7 @@ from agentrewind._environment.files.tree import FILE, PathChange, is_directory, 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest import sqlite
 from agentrewind._sandbox.guest.holders import Holder, Holders, Survey
-from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._sandbox.sandbox import Sandbox, SandboxLost, later
 from agentrewind._text import clip, shown, some
 
 
@@ -18,8 +18,8 @@ from agentrewind._text import clip, shown, some
 class Occasion:
     """When a plan is made."""
 
-    stoppable: Collection[int] = ()
-    """The run's processes, if they are yet to be stopped."""
+    stoppable: Callable[[], Collection[int]] = tuple
+    """Gives the run's processes, if they are yet to be stopped."""
     is_last: bool = False
     """Whether the restore follows, so that databases are locked from now on."""
 
@@ -44,9 +44,13 @@ class InUse:
 
     def release(self) -> None:
         """Let other programs at the databases again."""
+        has_locked = bool(self._seen)
         self._seen.clear()
         while self._holders:
-            self._holders.popitem()[1].close()
+            closed = later(self._holders.popitem()[1].close)
+            with suppress(SandboxLost):
+                if has_locked:
+                    closed()
 
     def usage(self, plan: Plan, torn: Collection[bytes], locks: dict[bytes, bytes], occasion: Occasion) -> Usage:
         """`torn` were changing when the goal was saved. `locks` are git's, each with its git directory."""
@@ -65,8 +69,8 @@ class InUse:
             self._respect_git(plan, holders.gits_at_work(list(locks), self._sandbox.root), locks, occasion, usage)
         survey = holders.survey(list(changes), occasion.is_last)
         for path, found in survey.holders.items():
-            usage.own_writers.update(each for each in found if each.pid in occasion.stoppable)
-            if others := [each for each in found if each.pid not in occasion.stoppable]:
+            usage.own_writers.update(each for each in found if each.pid in occasion.stoppable())
+            if others := [each for each in found if each.pid not in occasion.stoppable()]:
                 usage.spared[path] = usage.busy[sqlite.main_file(path)] = f"in use by {self._named(others)}"
         for main in set(map(sqlite.main_file, torn)).intersection(survey.databases):
             if (entry := changes.get(main)) is None or entry.old:
@@ -89,8 +93,8 @@ class InUse:
     ) -> None:
         """With no git at work the locks are stale, and go. None means that one has just finished."""
         usage.is_volatile = gits is None
-        usage.own_writers.update(each for each in gits or () if each.pid in occasion.stoppable)
-        others = [each for each in gits or () if each.pid not in occasion.stoppable]
+        usage.own_writers.update(each for each in gits or () if each.pid in occasion.stoppable())
+        others = [each for each in gits or () if each.pid not in occasion.stoppable()]
         for lock, directory in locks.items() if others or gits is None else ():
             usage.spared[lock] = "git's own lock"
             inside = (each for each in plan.changes if is_within(each.path, directory) and each.path not in locks)

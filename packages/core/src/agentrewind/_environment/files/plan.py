@@ -1,7 +1,7 @@
 """Decides which paths a restore touches, and proves beforehand that it can."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from agentrewind._environment.files.tree import (
@@ -17,7 +17,8 @@ from agentrewind._environment.files.tree import (
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.rules import Rules
 from agentrewind._sandbox.guest.scan import EXCLUDED
-from agentrewind._sandbox.guest.write import TEMPORARY, Writer
+from agentrewind._sandbox.guest.write import TEMPORARY, Site, Writer
+from agentrewind._sandbox.sandbox import later
 from agentrewind._text import shown, size
 
 _BLOCK = 4096
@@ -44,6 +45,8 @@ class Plan:
     """Files that must keep their inode."""
     times: dict[bytes, int] = field(default_factory=dict)
     """Also of files that need nothing else."""
+    site: Site | None = None
+    """If it has been looked at already."""
 
     def directories(self) -> list[bytes]:
         """Those in which a name changes."""
@@ -140,16 +143,20 @@ def _choose_writes(trees: Trees, plan: Plan, changes: list[PathChange]) -> Plan:
     return plan
 
 
-def require_access(trees: Trees, plan: Plan, writer: Writer) -> None:
+def look_at_site(trees: Trees, plan: Plan, writer: Writer) -> Callable[[], Site]:
     directories = [path for path in plan.directories() if is_directory(trees.lookup(plan.present, path))]
-    for path, obstacle in writer.obstacles(directories).items():
-        raise RewindError(f"{shown(os.path.join(plan.location, path))} {obstacle}. Make it writable, or exclude it.")
     going = [path for path, old, new in plan.changes if is_directory(old) and not is_directory(new)]
-    for path in writer.mount_points(going):
+    return later(writer.site, directories, going)
+
+
+def require_access(plan: Plan, site: Site) -> None:
+    for path, obstacle in site.obstacles.items():
+        raise RewindError(f"{shown(os.path.join(plan.location, path))} {obstacle}. Make it writable, or exclude it.")
+    for path in site.mount_points:
         raise RewindError(f"{shown(path)} must go, but it is a mount point. Unmount it, or exclude it.")
 
 
-def require_space(plan: Plan, stored: dict[bytes, int], writer: Writer) -> None:
+def require_space(plan: Plan, stored: dict[bytes, int], site: Site) -> None:
     """`stored` is what each path to write takes on disk. What goes first makes room for what comes after."""
     used = -sum(old.size for _, old, new in plan.changes if old and not new and not old.link)
     peak = 0
@@ -158,7 +165,7 @@ def require_space(plan: Plan, stored: dict[bytes, int], writer: Writer) -> None:
             used += -(-stored[path] // _BLOCK) * _BLOCK
             peak = max(peak, used)
             used -= old.size if old and not old.link else 0
-    if peak and peak > (free := writer.free_bytes()):
+    if peak > (free := site.free_bytes):
         raise RewindError(
             f"The rewind needs {size(peak)} on the disk of {shown(plan.location)}, and {size(free)} is free. "
             "Free some space, then rewind again."

@@ -1,14 +1,16 @@
 """Carries out a plan, and takes back as much of it as was done."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
-from agentrewind._environment.files.contents import BATCH_BYTES, BATCH_FILES
+from agentrewind._environment.files.contents import BatchSize
 from agentrewind._environment.files.plan import Plan
 from agentrewind._environment.files.root import Resources
 from agentrewind._environment.files.tree import SYMLINK, Entry, PathChange, ancestors, is_directory, is_uncaptured
 from agentrewind._sandbox.guest.write import Identity, Metadata, Writer
+from agentrewind._sandbox.sandbox import SandboxLost, later
 from agentrewind._store import blobs
 
 
@@ -18,40 +20,44 @@ class _Write(NamedTuple):
     """What the path is afterwards."""
     method: str
     arguments: tuple[Any, ...]
+    is_noted: bool = True
 
 
 class _Batches:
     """Sends writes to the helper many at a time, and notes in `done` all that may have happened."""
 
-    def __init__(self, writer: Writer, done: dict[bytes, Entry | None]) -> None:
-        self._writer, self._done = writer, done
+    def __init__(self, writer: Writer, done: dict[bytes, Entry | None], most: BatchSize) -> None:
+        self._writer, self._done, self._most = writer, done, most
         self._writes: list[_Write] = []
         self._bytes = 0
 
-    def add(self, path: bytes, result: Entry | None, method: str, *arguments: Any) -> None:
-        if len(self._writes) >= BATCH_FILES or self._bytes >= BATCH_BYTES:
+    def add(self, path: bytes, result: Entry | None, method: str, *arguments: Any, is_noted: bool = True) -> None:
+        if len(self._writes) >= self._most.files or self._bytes >= self._most.size:
             self.send()
-        self._writes.append(_Write(path, result, method, (path, *arguments)))
+        self._writes.append(_Write(path, result, method, (path, *arguments), is_noted))
         self._bytes += result.size if result else 0
 
-    def send(self, *chunks: Iterator[bytes]) -> object:
-        """Returns the result of the last write."""
+    def send(self, *chunks: Iterator[bytes], behind: Callable[[], object] = bool) -> object:
+        """Returns the result of the last write. `behind` makes calls that travel with these."""
         writes, self._writes, self._bytes = self._writes, [], 0
-        if not writes:
-            return None
         # Noted first: after Ctrl-C or the helper's death, nobody knows how far it came. Only an error says that.
         before = {each.path: self._done[each.path] for each in writes if each.path in self._done}
-        self._done.update((each.path, each.result) for each in writes)
-        *succeeded, last = self._writer.perform([(each.method, each.arguments) for each in writes], *chunks)
+        self._note(writes)
+        calls = [(each.method, each.arguments) for each in writes]
+        results = later(self._writer.perform, calls, *chunks) if writes else lambda: [None]
+        behind()
+        *succeeded, last = results()
         if isinstance(last, OSError):
-            for each in writes[len(succeeded) :]:
-                if each.path in before:
-                    self._done[each.path] = before[each.path]
-                else:
-                    del self._done[each.path]
+            for each in writes:
+                self._done.pop(each.path, None)
+            self._done.update(before)
+            self._note(writes[: len(succeeded)])
             last.filename = writes[len(succeeded)].path
             raise last
         return last
+
+    def _note(self, writes: list[_Write]) -> None:
+        self._done.update((each.path, each.result) for each in writes if each.is_noted)
 
 
 class Restore:
@@ -61,43 +67,45 @@ class Restore:
         self._done: dict[bytes, Entry | None] = {}
         self._disturbed: list[bytes] = []
         """Directories whose metadata may have changed, even if the write failed."""
-        self._originals: dict[bytes, Identity | None] = {}
-        """The identity of each file that is to go."""
+        self._originals: Callable[[], dict[bytes, Identity | None]] = dict
+        """Gives the identity of each file that is to go."""
         self._stamped: list[bytes] = []
         self.refused: dict[bytes, list[bytes]] = {}
         """The attributes that could not be set, by path."""
 
     def run(self, also_stamp: Iterable[bytes] = (), *, is_durable: bool = True) -> None:
-        """No batch spans two stages, so that whether or not a write happened, the same one takes it back."""
+        """A batch that is cut short must be taken back by the same writes, however far it came."""
         plan, lookup = self._plan, self._trees.lookup
         directories = plan.directories()
         with self._sandbox.writing(), self._writer() as writer:
-            batches = _Batches(writer, self._done)
+            batches = _Batches(writer, self._done, self._resources.batch)
+            # From afar they go together, which only a path that changes its kind forbids.
+            end_stage = bool if self._sandbox.is_far else batches.send
             for path in directories:
                 if is_directory(entry := lookup(plan.present, path)):
                     self._disturbed.append(path)
                     batches.add(path, entry, "unlock")
-            batches.send()
+            end_stage()
             files = [
                 path for path, old, _ in plan.changes if old and not is_directory(old) and path not in plan.in_place
             ]
-            self._originals = dict(zip(files, writer.identities(files), strict=True))
-            for path, old, new in reversed(plan.changes):
-                if old and (new is None or is_directory(old) != is_directory(new)):
-                    batches.add(path, None, "remove", is_directory(old))
-            batches.send()
+            identities = later(writer.identities, files)
+            self._originals = lambda: dict(zip(files, identities(), strict=True))
+            removals = [c for c in plan.changes if c.old and (not c.new or is_directory(c.old) != is_directory(c.new))]
+            for path, old, _ in reversed(removals):
+                batches.add(path, None, "remove", is_directory(old))
+            (batches.send if any(change.new for change in removals) else end_stage)()
             for path, old, new in plan.changes:
                 if new and not (is_directory(old) and is_directory(new)):
                     self._create(batches, path, new)
-            batches.send()
+            end_stage()
 
             written = [path for path, _, new in plan.changes if new and not is_directory(new)]
             timed = {path: lookup(plan.present, path) for path in plan.times.keys() - {c.path for c in plan.changes}}
             self._stamped = [path for path, entry in timed.items() if entry and not is_uncaptured(entry)]
-            stamps = _Batches(writer, {})
             for path in self._stamped:
-                stamps.add(path, None, "set_time", plan.times[path])
-            stamps.send()
+                batches.add(path, None, "set_time", plan.times[path], is_noted=False)
+            end_stage()
 
             changed = {path for path, _, new in plan.changes if is_directory(new)}
             if not self._sandbox.is_local:
@@ -110,23 +118,26 @@ class Restore:
                 if entry and is_directory(entry):
                     self._disturbed.append(path)
                     batches.add(path, entry, "set_directory", self._metadata(path, entry))
-            batches.send()
             # Otherwise a power cut could leave the record of a rewind without its files.
             unsynced = [*written, *self._stamped, *sorted({*changed, *directories} - removed)]
-            self.refused = writer.finish(unsynced if is_durable else [])
+            finish = cache(lambda: later(writer.finish, unsynced if is_durable else []))
+            batches.send(behind=finish)
+            self.refused = finish()()
 
     def roll_back(self) -> None:
         """Writes nothing to the store, whose disk may be the reason for it."""
-        plan, trees = self._plan, self._trees
+        plan, trees, originals = self._plan, self._trees, {}
+        with suppress(SandboxLost):
+            originals = self._originals()
         with self._sandbox.writing(), self._writer() as writer:
             for path in sorted(self._done):
                 if is_directory(self._done[path]):
                     with suppress(FileNotFoundError):
                         writer.unlock(path)
             # A batch that was cut short may not have reached a file, which a program may have open.
-            files = [path for path in self._done if self._originals.get(path)]
+            files = [path for path in self._done if originals.get(path)]
             for path, identity in zip(files, writer.identities(files), strict=True):
-                if _is_original(identity, self._originals[path], self._done[path]):
+                if _is_original(identity, originals[path], self._done[path]):
                     del self._done[path]
         changes = [PathChange(path, self._done[path], trees.lookup(plan.present, path)) for path in sorted(self._done)]
         changes = [change for change in changes if change.old or change.new]

@@ -4,12 +4,13 @@ import json
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from stat import S_ISDIR
 
 from blake3 import blake3
 
 from agentrewind._environment.files import stat_cache
-from agentrewind._environment.files.contents import Progress, Reader
+from agentrewind._environment.files.contents import BATCH, FAR_BATCH, BatchSize, Progress, Reader
 from agentrewind._environment.files.image_files import ImageFiles
 from agentrewind._environment.files.tree import SYMLINK, Entry, Trees, is_directory, is_uncaptured
 from agentrewind._errors import RewindError, WorkspaceTooLarge
@@ -50,6 +51,10 @@ class Resources:
     image: ImageFiles | None
     progress: Progress
 
+    @property
+    def batch(self) -> BatchSize:
+        return FAR_BATCH if self.sandbox.is_far else BATCH
+
 
 class Root:
     def __init__(self, resources: Resources, location: bytes, rules: list[Rule], settings: ScanSettings) -> None:
@@ -63,7 +68,8 @@ class Root:
         self._settings = settings
         load = resources.sandbox.load_in_helper
         self.source = load(Source, location)
-        self.scanner = load(Scanner, location, rules, settings.max_files, int(settings.max_bytes), settings.journal)
+        limits = settings.max_files, int(settings.max_bytes)
+        self.scanner = load(Scanner, location, rules, *limits, settings.journal, resources.sandbox.is_far)
         self._cache_key = blake3(
             _CACHE_VERSION + location + b"\0" + json.dumps(rules).encode() + resources.sandbox.boot.encode()
         ).digest()
@@ -89,10 +95,13 @@ class Root:
             self._files_read = self._bytes_read = 0
             self._files_cached = sum(map(len, cached.known.values()))
 
-    def capture(self, *, full: bool, only: list[bytes] | None, hold: Hold = bool) -> Entry | None:
+    def capture(
+        self, *, full: bool, only: list[bytes] | None, hold: Hold = bool, restored: Entry | None = None
+    ) -> Entry | None:
         """Reads until nothing has changed meanwhile. The tree is then that of one instant, as a crash leaves it."""
         self.unsettled = []
-        if self._read(lambda: self.scanner.scan_and_read(full, only)).is_final or only or self.scanner.is_quiet():
+        scan = self._read(lambda: self.scanner.scan_and_read(full, only), restored)
+        if scan.is_final or only or self.scanner.is_quiet():
             return self.tree
         limit, is_held = self._bytes_read + _MOST_BYTES_AGAIN, False
         for count in range(_MOST_READS_AGAIN):
@@ -120,8 +129,8 @@ class Root:
         self._skipped = set(reasons)
         return reasons
 
-    def _read(self, look: Callable[[], Scan]) -> Scan:
-        """Brings the tree up to date."""
+    def _read(self, look: Callable[[], Scan], restored: Entry | None = None) -> Scan:
+        """Brings the tree up to date. `restored` is the tree that has just been written."""
         try:
             scan = look()
         except TooLarge as error:
@@ -132,7 +141,7 @@ class Root:
         self.has_attributes = scan.attributes is not None
         if scan.changes:
             reader = self._reader(self.source)
-            entries = reader.entries(scan, self._resources.image)
+            entries = reader.entries(scan, self._resources.image, partial(self._trees.lookup, restored))
             self._files_read += len(entries)
             self._bytes_read += reader.total
             self._skipped.update(p for p, e in entries.items() if e and not e.ref and _worth_reporting(e))
@@ -140,7 +149,7 @@ class Root:
         return scan
 
     def _reader(self, source: Source) -> Reader:
-        return Reader(self._trees.objects, self.scanner, source, self._resources.progress)
+        return Reader(self._trees.objects, self.scanner, source, self._resources.progress, self._resources.batch)
 
     def _too_large(self, error: TooLarge) -> WorkspaceTooLarge:
         if error.by_count:

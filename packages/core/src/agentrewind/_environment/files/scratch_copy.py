@@ -77,7 +77,7 @@ class ScratchCopy:
         make_plan(self._trees, plan, map(Rules, (self._rules, target.rules)), {})
         if self._fresh:
             with closing(self._sandbox.load_in_helper(Writer, self._sandbox.root)) as writer:
-                plan.times = Times(self._trees, plan, self._tracks(target), b"", writer).choose(())
+                plan.times = Times(self._trees, plan, self._tracks(target), b"", writer).choose((), writer.now())
         Restore(self._resources, plan).run(is_durable=False)
         self._lay_out(
             target.trees[self._git_directory] if self._worktree and target.worktree == self._worktree else None

@@ -83,7 +83,7 @@ class Times:
         self._directories: dict[bytes, _Directory] = {}
         self._fixed_time = cache(self._find_fixed_time)
 
-    def choose(self, kept: Sequence[bytes]) -> dict[bytes, int]:
+    def choose(self, kept: Sequence[bytes], now: int) -> dict[bytes, int]:
         """For the files that the plan writes, and any others that need another time."""
         plan, written = self._plan, {change.path for change in self._plan.changes}
         times: dict[bytes, int] = {}
@@ -106,7 +106,6 @@ class Times:
                     doubtful.append((path, new.mtime, (old or new).mtime))
         if doubtful:
             renewed |= {path: entry.mtime for path, entry in self._newer(doubtful, kept)}
-        now = self._writer.now()
         ranks = {mtime: rank for rank, mtime in enumerate(sorted(set(renewed.values())))}
         return times | {path: self._unlike_bytecode(path, now + ranks[old] * _STEP) for path, old in renewed.items()}
 

@@ -1,16 +1,18 @@
 """All that a run has running, as checkpoints and rewinds need it. Until something is started, it costs nothing."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from agentrewind._environment.files.root import Hold
 from agentrewind._environment.processes.bash import OwnShell
-from agentrewind._environment.processes.processes import Newcomers, Processes, identity, jobs_of, leaders, named
+from agentrewind._environment.processes.processes import Processes, identity, jobs_of, leaders, named
 from agentrewind._environment.processes.services import Services
 from agentrewind._environment.processes.shell import ShellPart
 from agentrewind._errors import RewindError
-from agentrewind._sandbox.guest.processes import Process
-from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._sandbox.guest.processes import Look, Process
+from agentrewind._sandbox.guest.stopping import Newcomers
+from agentrewind._sandbox.sandbox import Sandbox, SandboxLost
 from agentrewind._store.state import ShellState
 from agentrewind._text import clip
 
@@ -49,34 +51,43 @@ class Activity:
         """As of the last `watch`, without the shell itself."""
         self.stillness: str | None = None
         """Of those, from before the files were read."""
-        self._is_holding = False
         self._saved: list[Process] = []
         self._mapped: list[bytes] = []
 
-    @contextmanager
-    def watch(self) -> Iterator[list[bytes]]:
-        """Read the files inside this. It gives those that may have been written through a mapping."""
+    def watch[T](self, read: Callable[[Collection[bytes], Hold], T]) -> T:
+        """Has `read` read the files. It is given those that may have been written through a mapping, and `hold`."""
         if not self.in_use:
-            yield []
-            return
-        self.alive = self.shell.other_processes()
+            return read((), bool)
+        distrusted, look = self._mapped, self.processes.look(self.shell.pids)
+        result = self._read(read, distrusted, look)
+        try:
+            found = look()
+        except SandboxLost:
+            found = self.processes.look(self.shell.pids)()
+            result = self._read(read, distrusted, lambda: found)
+        # Waiting for the look before reading would cost every step a round trip, and a new mapping is rare.
+        if not {*found.mapped} <= {*distrusted}:
+            result = self._read(read, found.mapped, look=lambda: found)
+        self.alive, self._mapped = found.alive, found.mapped
         # The present that a rewind saves names what was running before it stopped anything.
         if not self.is_paused:
             self._saved = self.alive
-        self.stillness = self.processes.stillness(self.alive)
-        mapped = self.processes.mapped(self.alive)
-        try:
-            yield [*self._mapped, *mapped]
-        finally:
-            if self._is_holding:
-                self._is_holding = False
-                self.processes.release()
-        self._mapped = mapped
+        self.stillness = self.processes.stillness_of(found.switches)
+        return result
 
-    def hold(self) -> bool:
-        """Inside `watch`, for files that will not keep still. Returns whether anything was there to stop."""
-        self._is_holding = bool(self.alive)
-        return self._is_holding and self.processes.hold(self.shell.pids)
+    def _read[T](
+        self, read: Callable[[Collection[bytes], Hold], T], mapped: Collection[bytes], look: Callable[[], Look]
+    ) -> T:
+        with ExitStack() as stack:
+
+            def hold() -> bool:
+                with suppress(SandboxLost):
+                    if not look().alive:
+                        return False
+                stack.callback(self.processes.release)
+                return self.processes.hold(self.shell.pids)
+
+            return read(mapped, hold)
 
     def have_slept_since(self, stillness: str | None) -> bool:
         """Call after `watch`. Whether the same processes have been asleep from that earlier one until now."""
@@ -91,13 +102,12 @@ class Activity:
         """Stop the shell, the services, what is not in `goal`, and each job that has a process `in_the_way`."""
         then = [Process(pid, start, parent, 0, name) for pid, start, parent, name in goal["alive"]] if goal else []
         same_boot = goal is not None and goal["boot"] == self.processes.boot
-        earlier = self.processes.present([identity(each) for each in then]) if same_boot else []
-        self.processes.doubt()
-        alive = self.shell.other_processes()
+        earlier, found, out_of_reach = self.processes.roll_call([identity(each) for each in then] if same_boot else [])
+        alive = [each for each in found if each.pid not in self.shell.pids]
         writing = [each for each in jobs_of(alive, in_the_way) if identity(each) in earlier]
         earlier = [each for each in earlier if each not in map(identity, writing)]
         doomed = [each for each in alive if identity(each) not in earlier]
-        if stuck := self.processes.out_of_reach(doomed):
+        if stuck := [each for each in doomed if each in out_of_reach]:
             raise RewindError(
                 f"The run started {named(stuck)} as another user, so it cannot be stopped. Nothing was changed. "
                 "Stop it yourself, and rewind again."
@@ -109,15 +119,18 @@ class Activity:
         else:
             self.shell.kill_holder()
         self.shell.forget_shell()
-        self.processes.stop(Newcomers(earlier, listings=1), _SECONDS_TO_END)
-        self.services.stop()
         # A command in the foreground ends with its shell.
-        earlier = self.processes.present(earlier) if earlier else []
+        earlier = self.processes.stop(Newcomers(earlier, listings=1), _SECONDS_TO_END, earlier).survivors
+        self.services.stop(found)
         return Stopped(
             later=[self._name(each) for each in leaders(doomed) if not each.tag and each not in writing],
             gone=[each.command for each in leaders(then) if identity(each) not in (*earlier, *map(identity, writing))],
             writing=[self._name(each) for each in leaders(writing)],
         )
+
+    @property
+    def has_something_to_resume(self) -> bool:
+        return self.services.wanted or self.shell.shell not in (None, self.own_shell)
 
     def resume(self) -> list[str]:
         """Returns a sentence for each thing that did not start again."""

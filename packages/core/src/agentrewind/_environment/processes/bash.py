@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from agentrewind._environment.processes.commands import wait
-from agentrewind._environment.processes.processes import Newcomers, Processes, identity
+from agentrewind._environment.processes.processes import Processes, identity
 from agentrewind._environment.processes.shell import ShellPart
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.bash import Bash
 from agentrewind._sandbox.guest.command import Finished
+from agentrewind._sandbox.guest.stopping import Newcomers
 from agentrewind._sandbox.sandbox import Sandbox, SandboxLost
 from agentrewind._text import clip
 

@@ -10,6 +10,7 @@ from agentrewind._environment.processes import commands
 from agentrewind._environment.processes.processes import Processes
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.command import MIRROR_KEY, Command, Finished
+from agentrewind._sandbox.guest.stopping import Matching
 from agentrewind._sandbox.sandbox import Sandbox
 
 
@@ -33,7 +34,7 @@ class Commands:
 
     def stop(self) -> None:
         self._processes.doubt()
-        self._processes.stop(lambda found: found, grace=0)
+        self._processes.stop(Matching(), grace=0)
 
     def execute(self, script: str, timeout: float, stopped: Callable[[], bool] = bool) -> Finished:
         try:

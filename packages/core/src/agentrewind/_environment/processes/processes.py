@@ -2,22 +2,29 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from hashlib import sha256
+from typing import NamedTuple
 
 from agentrewind._errors import RewindError
-from agentrewind._sandbox.guest.processes import TAGS, VARIABLE, Process, Table
-from agentrewind._sandbox.sandbox import Sandbox, SandboxLost
+from agentrewind._sandbox.guest.processes import TAGS, VARIABLE, Look, Process, Table
+from agentrewind._sandbox.guest.stopping import Matching, Newcomers
+from agentrewind._sandbox.sandbox import Sandbox, SandboxLost, later
 from agentrewind._text import some
 
 type Identity = tuple[int, int]
 """A pid and a start time."""
 
-_SECONDS_TO_DIE = 10
 _SECONDS_TO_BE_REAPED = 2
 _SECONDS_BETWEEN_LOOKS = 0.005
+
+
+class Stop(NamedTuple):
+    stopped: list[Process]
+    survivors: list[Identity]
+    """Of those that were to be watched."""
 
 
 def identity(process: Process) -> Identity:
@@ -52,12 +59,14 @@ class Processes:
         self._lock = threading.RLock()
         self._table: Table | None = None
         self._afresh = False
+        self._boots: list[str | None] = []
 
-    @cached_property
+    @property
     def boot(self) -> str | None:
         """What identities are relative to. None where processes cannot be followed."""
-        boot = self._ask(lambda table: table.boot())
-        return None if boot is None else f"{boot} {self._sandbox.boot}".strip()
+        if not self._boots:
+            self._boots.append(self._ask(lambda table: table.boot()))
+        return None if self._boots[0] is None else f"{self._boots[0]} {self._sandbox.boot}".strip()
 
     def marking(self, tag: int = 0) -> str:
         """Makes all that a shell goes on to start the run's. The limit is `-x` in bash and `-w` in dash."""
@@ -74,14 +83,35 @@ class Processes:
             afresh, self._afresh = self._afresh, False
             return [] if self.boot is None else self._ask(lambda table: table.find(afresh))
 
-    def present(self, identities: list[Identity]) -> list[Identity]:
-        return self._ask(lambda table: table.present(identities))
+    def look(self, spared: list[int]) -> Callable[[], Look]:
+        """Returns what gives the result, which in a far sandbox comes with that of the next call."""
+        with self._lock:
+            afresh, self._afresh = self._afresh, False
+            result = self._ask(lambda table: later(table.look, afresh, spared))
 
-    def mapped(self, processes: Collection[Process]) -> list[bytes]:
-        return self._ask(lambda table: table.mapped([each.pid for each in processes])) if processes else []
+        def collect() -> Look:
+            with _explained():
+                found = result()
+            self._boots[:] = [found.boot]
+            return found
 
-    def out_of_reach(self, processes: list[Process]) -> list[Process]:
-        return self._send(processes, "none")
+        return collect
+
+    def pids(self) -> Callable[[], set[int]]:
+        """The same, for the pids of all."""
+        look = self.look([])
+
+        def collect() -> set[int]:
+            try:
+                return {each.pid for each in look().alive}
+            except SandboxLost:
+                return {each.pid for each in self.find()}
+
+        return cache(collect)
+
+    def roll_call(self, earlier: list[Identity]) -> tuple[list[Identity], list[Process], list[Process]]:
+        """Which of those are still there, all that are now, and which of these are out of reach."""
+        return ([], [], []) if self.boot is None else self._ask(lambda table: table.roll_call(earlier))
 
     def hold(self, spared: list[int]) -> bool:
         return self._ask(lambda table: table.hold(spared))
@@ -91,26 +121,20 @@ class Processes:
 
     def stillness(self, processes: list[Process]) -> str | None:
         """Stays the same for as long as none of them gets to run. None if one is running now."""
-        switches = self._ask(lambda table: table.switches(processes)) if processes else []
+        return self.stillness_of(self._ask(lambda table: table.switches(processes)) if processes else [])
+
+    def stillness_of(self, switches: list[tuple[int, int, list[bytes] | None]]) -> str | None:
         is_asleep = all(counts for _, _, counts in switches)
         return sha256(ascii([self.boot, switches]).encode()).hexdigest()[:32] if is_asleep else None
 
-    def stop(self, choose: Callable[[list[Process]], list[Process]], grace: float) -> list[Process]:
-        """Ask the chosen ones to end, and kill them after `grace` seconds. Returns all that were stopped."""
-        deadline = time.monotonic() + grace
-        asked: dict[Identity, Process] = {}
-        # Twice, since one listing misses a process that forks and ends while it is made.
-        while left := choose(self.find()) or choose(self.find()):
-            if (overdue := time.monotonic() - deadline) > _SECONDS_TO_DIE:
-                raise RewindError(f"Could not stop {named(left)}. Stop it yourself, and try again.")
-            if overdue >= 0:
-                self._send(left, "SIGKILL")
-            elif new := [each for each in left if identity(each) not in asked]:
-                self._send(new, "SIGTERM")
-                self._send(new, "SIGCONT")
-            asked = {identity(each): each for each in left} | asked
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-        return sorted(asked.values(), key=lambda each: (each.start, each.pid))
+    def stop(self, choose: Matching | Newcomers, grace: float, watched: Collection[Identity] = ()) -> Stop:
+        """Ask the chosen ones to end, and kill them after `grace` seconds."""
+        if self.boot is None:
+            return Stop([], [])
+        asked, left, present = self._ask(lambda table: table.stop(choose, grace, list(watched)))
+        if left:
+            raise RewindError(f"Could not stop {named(left)}. Stop it yourself, and try again.")
+        return Stop(sorted(asked, key=lambda each: (each.start, each.pid)), present)
 
     def wait_until_reaped(self, processes: Collection[Process]) -> None:
         """A server that finds a zombie's pid in its pid file thinks that it is running already."""
@@ -123,39 +147,18 @@ class Processes:
         if table:
             table.close()
 
-    def _send(self, processes: list[Process], signal: str) -> list[Process]:
-        return self._ask(lambda table: table.send(processes, signal)) if processes else []
-
     def _ask[T](self, question: Callable[[Table], T]) -> T:
-        with self._lock:
-            try:
-                if self._table:
-                    with suppress(SandboxLost):
-                        return question(self._table)
-                self._table = self._sandbox.load_as_root(Table, self.mark)
-                return question(self._table)
-            except OSError as error:
-                raise RewindError(f"Cannot follow the run's processes: {error}.") from error
+        with self._lock, _explained():
+            if self._table:
+                with suppress(SandboxLost):
+                    return question(self._table)
+            self._table = self._sandbox.load_as_root(Table, self.mark)
+            return question(self._table)
 
 
-class Newcomers:
-    """Chooses, from each listing, the processes that are neither `earlier` ones nor a service's.
-
-    What an earlier one has started is chosen only from the first `listings`, or a busy one would never let it end.
-    """
-
-    def __init__(self, earlier: Collection[Identity], listings: int) -> None:
-        self._earlier = earlier
-        self._listings = listings
-        self._chosen: set[Identity] = set()
-
-    def __call__(self, processes: list[Process]) -> list[Process]:
-        spared: set[int] = set()
-        for each in processes:
-            is_offspring = each.parent in spared and self._listings <= 0 and identity(each) not in self._chosen
-            if each.tag or is_offspring or identity(each) in self._earlier:
-                spared.add(each.pid)
-        chosen = [each for each in processes if each.pid not in spared]
-        self._chosen.update(map(identity, chosen))
-        self._listings -= 1
-        return chosen
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RewindError(f"Cannot follow the run's processes: {error}.") from error

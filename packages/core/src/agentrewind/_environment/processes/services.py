@@ -10,6 +10,7 @@ from agentrewind._environment.processes.processes import Processes, leaders
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.command import Command
 from agentrewind._sandbox.guest.processes import Process
+from agentrewind._sandbox.guest.stopping import Matching
 from agentrewind._sandbox.sandbox import Sandbox
 from agentrewind._text import clip
 
@@ -41,9 +42,10 @@ class Services:
                     self._stop(tag)
         return failures
 
-    def stop(self) -> None:
-        """Also those that a killed process has left behind."""
-        for tag in sorted({*self._started, *(each.tag for each in self._processes.find() if each.tag)}, reverse=True):
+    def stop(self, found: list[Process] | None = None) -> None:
+        """Also those that a killed process has left behind. `found` is a recent listing of the run's processes."""
+        found = self._processes.find() if found is None else found
+        for tag in sorted({*self._started, *(each.tag for each in found if each.tag)}, reverse=True):
             self._stop(tag)
 
     def _start(self, tag: int, service: "Service") -> None:
@@ -82,7 +84,7 @@ class Services:
         if service and running:
             self._run(service, service.stop, service.timeout)
         grace = service.timeout if service else _SECONDS_FOR_STRAYS
-        running += self._processes.stop(lambda found: [each for each in found if each.tag == tag], grace)
+        running += self._processes.stop(Matching(tag=tag), grace).stopped
         if command := self._started.pop(tag, None):
             with suppress(OSError):
                 command.close()

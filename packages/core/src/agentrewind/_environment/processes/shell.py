@@ -12,6 +12,7 @@ from agentrewind._environment.processes.shell_state import Difference, Reading, 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.guest.mailbox import Mailbox
 from agentrewind._sandbox.guest.processes import Process
+from agentrewind._sandbox.guest.stopping import Matching
 from agentrewind._sandbox.sandbox import Sandbox
 from agentrewind._store.state import ShellState
 
@@ -107,7 +108,7 @@ class ShellPart:
     def kill_holder(self) -> None:
         """For a shell that no harness here can stop. It gets no time to end, as an interactive one ignores SIGTERM."""
         if self._holder is not None:
-            self._processes.stop(lambda found: [each for each in found if each.pid == self._holder], 0)
+            self._processes.stop(Matching(pid=self._holder), 0)
 
     def forget_shell(self) -> None:
         """Call when the shell has ended, so that the next one is put into the state."""

@@ -58,7 +58,7 @@ class ContainerSandbox(Sandbox):
         with closing(self.load_as_root(System)) as system:
             real = partial(real_paths, system)
             (self.directory,) = real([container.workdir or facts["Config"]["WorkingDir"] or "/"])
-            self._coverage = Coverage(mount_points(system), real(container.paths), self.directory)
+            self._coverage = Coverage(mount_points(system.mounts()), real(container.paths), self.directory)
             self._protect = [*container.protect, *real(container.protect)]
             targets = real([mount["Destination"] for mount in facts["Mounts"]])
             created = int(datetime.fromisoformat(facts["Created"]).timestamp() * 1e9)

@@ -47,6 +47,8 @@ class Survey(NamedTuple):
 
 
 class Holders:
+    DEFERRABLE = ("__init__",)
+
     def __init__(self, root: bytes) -> None:
         self._inside = root.rstrip(b"/") + b"/"
         self._claims: dict[bytes, int] = {}

@@ -9,7 +9,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ _MARKS = (
     ("environ", re.compile(rb"(?:^|\0)" + VARIABLE.encode() + rb"=(\d{1,20})\0")),
 )
 _SECONDS_TO_HOLD = 2
+_SECONDS_TO_DIE = 10
+_SECONDS_BETWEEN_LOOKS = 0.005
 _WATCHDOG = 'trap "" HUP INT TERM; while read -r line; do held=$line; done; [ -z "$held" ] || kill -CONT $held'
 
 
@@ -35,7 +37,17 @@ class Process(NamedTuple):
     command: str
 
 
+class Look(NamedTuple):
+    boot: "str | None"
+    alive: "list[Process]"
+    switches: "list[tuple[int, int, list[bytes] | None]]"
+    mapped: "list[bytes]"
+    """The files that they have mapped for writing."""
+
+
 class Table:
+    DEFERRABLE = ("__init__", "close")
+
     def __init__(self, mark: int) -> None:
         self._mark = mark
         self._tags: dict[tuple[int, int], int] = {}
@@ -89,8 +101,35 @@ class Table:
         """Returns those that may not be signalled. Signals go by name, as their numbers vary between systems."""
         return [each for each in processes if not procfs.send(each.pid, each.start, getattr(signal, number, 0))]
 
-    def mapped(self, pids: "list[int]") -> "list[bytes]":
-        return procfs.mapped_for_writing(pids)
+    def look(self, afresh: bool, spared: "list[int]") -> Look:
+        """All that a checkpoint needs to know."""
+        boot = self.boot()
+        alive = [] if boot is None else [each for each in self.find(afresh) if each.pid not in spared]
+        return Look(boot, alive, self.switches(alive), procfs.mapped_for_writing([each.pid for each in alive]))
+
+    def roll_call(
+        self, earlier: "list[tuple[int, int]]"
+    ) -> "tuple[list[tuple[int, int]], list[Process], list[Process]]":
+        """Which of those are still there, all that are now, and which of these may not be signalled."""
+        present, alive = self.present(earlier), self.find(True)
+        return present, alive, self.send(alive, "none")
+
+    def stop(
+        self, choose: "Callable[[list[Process]], list[Process]]", grace: float, watched: "list[tuple[int, int]]"
+    ) -> "tuple[list[Process], list[Process], list[tuple[int, int]]]":
+        """Gives all that were asked to end, those that would not, and which of `watched` are there afterwards."""
+        deadline = time.monotonic() + grace
+        asked: dict[tuple[int, int], Process] = {}
+        while True:
+            # Twice, since one listing misses a process that forks and ends while it is made.
+            left, overdue = choose(self.find(not asked)) or choose(self.find()), time.monotonic() - deadline
+            if not left or overdue > _SECONDS_TO_DIE:
+                return list(asked.values()), left, self.present(watched)
+            new = [each for each in left if (each.pid, each.start) not in asked]
+            for name in ("SIGKILL",) if overdue >= 0 else ("SIGTERM", "SIGCONT"):
+                self.send(left if overdue >= 0 else new, name)
+            asked.update(((each.pid, each.start), each) for each in new)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def switches(self, processes: "list[Process]") -> "list[tuple[int, int, list[bytes] | None]]":
         return [(each.pid, each.start, procfs.switches(each.pid)) for each in processes]

@@ -1,7 +1,10 @@
 """Reads paths that may have become something else since they were scanned."""
 
 import os
+from _blake2 import blake2b
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from stat import S_ISREG
 
 # Never follow a symlink, and never wait on a FIFO.
@@ -9,6 +12,8 @@ OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Source:
+    DEFERRABLE = ("__init__", "close", "release")
+
     def __init__(self, root: bytes) -> None:
         self._root = root + b"/"
         self._open: set[int] = set()
@@ -22,6 +27,18 @@ class Source:
             except OSError as error:
                 results.append(error)
         return results
+
+    def digests(self, paths: "Iterable[bytes]") -> "dict[bytes, bytes]":
+        """Of those that are files and can be read."""
+        found = {}
+        for path in paths:
+            with suppress(OSError):
+                fd = self.open(path)
+                try:
+                    found[path] = digest(iter(partial(os.read, fd, 1 << 20), b""))
+                finally:
+                    self.release(fd)
+        return found
 
     def followed(self, path: bytes) -> bytes:
         """All of the file that a path leads to. The path may be absolute."""
@@ -46,6 +63,14 @@ class Source:
     def close(self) -> None:
         while self._open:
             os.close(self._open.pop())
+
+
+def digest(chunks: "Iterable[bytes]") -> bytes:
+    """Not from hashlib, which would bring OpenSSL into a packed interpreter."""
+    hasher = blake2b(digest_size=12)
+    for chunk in chunks:
+        hasher.update(chunk)
+    return hasher.digest()
 
 
 def _read(location: bytes, size: int) -> bytes:

@@ -30,7 +30,8 @@ EXCLUDED = "excluded"
 _TICK = 20_000_000
 _COARSE_TICK = 2_020_000_000
 _WORTH_WAITING_FOR = 8 << 20
-_FEW_PATHS, _FEW_BYTES = 32, 256 << 10
+_FEW, _FEW_IF_FAR = (32, 256 << 10), (5_000, 8 << 20)
+"""How many paths and bytes are read along with a scan."""
 _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -51,6 +52,8 @@ class Scan(NamedTuple):
     """Whether all has been read, and nothing has changed meanwhile."""
     is_partial: bool = False
     """Whether paths that it did not look at may have changed."""
+    digests: "dict[bytes, bytes] | None" = None
+    """In place of the contents of what a restore has just sent from afar."""
 
 
 def _stat(s: os.stat_result) -> Stat:
@@ -70,8 +73,13 @@ def _is_file(seen: "Seen | None") -> bool:
 class Scanner:
     """Paths are bytes relative to the root, which is itself the empty path."""
 
-    def __init__(self, root: bytes, rules: "Iterable[Rule]", max_files: int, max_bytes: int, journal: bool) -> None:
+    DEFERRABLE = ("__init__", "close", "adopt", "distrust", "retry")
+
+    def __init__(
+        self, root: bytes, rules: "Iterable[Rule]", max_files: int, max_bytes: int, journal: bool, is_far: bool = False
+    ) -> None:
         self.root = root
+        self._is_far = is_far
         self.known: dict[bytes, dict[bytes, Seen]] = {}
         """What each directory held at the last scan."""
         self._rules = Rules(rules)
@@ -122,12 +130,15 @@ class Scanner:
             if isinstance(seen, tuple) and not S_ISLNK(seen[MODE])
         )
         found = {path: each for path, each in packed if each} if attributes.AVAILABLE else None
-        few = changes.items() if len(changes) <= _FEW_PATHS else ()
-        stats = [(path, seen) for path, seen in few if isinstance(seen, tuple) and not S_ISDIR(seen[MODE])]
-        if len(changes) > _FEW_PATHS or sum(stat[SIZE] for _, stat in stats) > _FEW_BYTES:
-            return Scan(changes, found, {}, False)
-        contents = Source(self.root).whole([(path, stat[SIZE], S_ISLNK(stat[MODE])) for path, stat in stats])
-        return Scan(changes, found, {path: contents[index] for index, (path, _) in enumerate(stats)}, self.is_quiet())
+        source, (most_paths, most_bytes) = Source(self.root), _FEW_IF_FAR if self._is_far else _FEW
+        digests = source.digests(each for each in only or () if self._is_far and _is_file(changes.get(each)))
+        few = changes.items() if len(changes) - len(digests) <= most_paths else None
+        stats = [(p, s) for p, s in few or () if isinstance(s, tuple) and not S_ISDIR(s[MODE]) and p not in digests]
+        if few is None or sum(stat[SIZE] for _, stat in stats) > most_bytes:
+            return Scan(changes, found, {}, False, digests=digests)
+        read = source.whole([(path, stat[SIZE], S_ISLNK(stat[MODE])) for path, stat in stats])
+        contents = {path: read[index] for index, (path, _) in enumerate(stats)}
+        return Scan(changes, found, contents, not digests and self.is_quiet(), digests=digests)
 
     def is_quiet(self) -> bool:
         """Call once all that a scan found has been read. True if that is sure to be the state of one instant."""

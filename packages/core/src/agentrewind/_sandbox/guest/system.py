@@ -12,6 +12,8 @@ _REDIRECTS = "/sys/module/overlay/parameters/redirect_dir"
 
 
 class System:
+    DEFERRABLE = ("__init__", "close")
+
     def mounts(self) -> "dict[bytes, bool]":
         """Each mount point, and whether it is a directory."""
         return {mount.point: os.path.isdir(mount.point) for mount in mounts()}

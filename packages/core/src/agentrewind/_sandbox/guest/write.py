@@ -38,6 +38,16 @@ class Identity(NamedTuple):
     mtime: int
 
 
+class Site(NamedTuple):
+    """What a plan must know of the place where it will be carried out."""
+
+    now: int
+    obstacles: "dict[bytes, str]"
+    """The directories in which names cannot be changed, and why."""
+    mount_points: "list[bytes]"
+    free_bytes: int
+
+
 def is_hole(chunk: bytes) -> bool:
     """Seeking over long runs of zeros keeps a sparse file from filling the disk."""
     return len(chunk) >= 1 << 16 and chunk[0] == 0 and chunk.count(0) == len(chunk)
@@ -45,6 +55,8 @@ def is_hole(chunk: bytes) -> bool:
 
 class Writer:
     """Content is written beside its path and renamed over it, which spares other names of the old inode."""
+
+    DEFERRABLE = ("__init__", "close")
 
     def __init__(self, root: bytes) -> None:
         self._root = root
@@ -207,8 +219,12 @@ class Writer:
                 found.append(None)
         return found
 
-    def obstacles(self, directories: "list[bytes]") -> "dict[bytes, str]":
-        """Those in which names cannot be changed, and why."""
+    def site(self, changing: "list[bytes]", going: "list[bytes]") -> Site:
+        """Of the directories in which names will change, and those that will go."""
+        mount_points = [path for path in going if os.path.ismount(os.path.join(self._root, path))]
+        return Site(self.now(), self._obstacles(changing), mount_points, self._free_bytes())
+
+    def _obstacles(self, directories: "list[bytes]") -> "dict[bytes, str]":
         found = {}
         for path in directories:
             location = os.path.join(self._root, path)
@@ -218,10 +234,7 @@ class Writer:
                 found[path] = "belongs to another user and is not writable"
         return found
 
-    def mount_points(self, directories: "list[bytes]") -> "list[bytes]":
-        return [path for path in directories if os.path.ismount(os.path.join(self._root, path))]
-
-    def free_bytes(self) -> int:
+    def _free_bytes(self) -> int:
         location = self._root
         while not os.path.isdir(location):
             location = os.path.dirname(location)

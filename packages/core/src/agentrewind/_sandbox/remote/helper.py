@@ -1,7 +1,6 @@
 """Finds a Python on a remote machine or brings one, and starts the `guest` package on it."""
 
 import posixpath
-from base64 import b64encode
 from contextlib import suppress
 from functools import partial
 from importlib import resources
@@ -22,11 +21,13 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 def start(remote: Remote, named_python: str | None) -> Channel:
     transfer, python = Transfer(remote), '"$python" -I -S -B -c'
+    spool = transfer.new_spool()
     script = f"""{{ {LIST_PYTHONS}; }} | while read -r python; do
-{python} {quote(_relay())} {scratch_name()} {python} {quote(BOOTSTRAP)} </dev/null 2>/dev/null && break; done; :"""
+{python} {quote(_relay())} {scratch_name()} {quote(spool)} {python} {quote(BOOTSTRAP)} </dev/null 2>/dev/null &&
+break; done; :"""
     if pipes := transfer.run(script, None):
         with suppress(SandboxLost):
-            return Channel(CommandPipe(transfer, pipes))
+            return Channel(CommandPipe(transfer, pipes, spool))
     sources = interpreters.on_this_machine(named_python)
     return interpreters.bring(sources, partial(_start_brought, transfer), partial(_platform, transfer), "sandbox")
 
@@ -37,7 +38,7 @@ def _platform(transfer: Transfer) -> str:
 
 
 def _start_brought(transfer: Transfer, interpreter: Interpreter) -> Channel:
-    file = transfer.stored(b64encode(interpreter.archive).decode())
+    file, spool = transfer.stored(interpreter.archive), transfer.new_spool()
     # The agent's PATH is the one that finds `tar` in an image such as NixOS's.
     unpack = f"NAME={scratch_name()}; archive() {{ base64 -d <{quote(file)}; }}\n{interpreters.UNPACK}"
     try:
@@ -46,12 +47,12 @@ def _start_brought(transfer: Transfer, interpreter: Interpreter) -> Channel:
         transfer.remove(posixpath.dirname(file))
     try:
         server = interpreter.command(directory)
-        relay = join([*server[:-1], _relay(), scratch_name(), *server])
+        relay = join([*server[:-1], _relay(), scratch_name(), spool, *server])
         aside = 'AGENTREWIND_LD_PRELOAD="${LD_PRELOAD-}" LD_PRELOAD='
         said, _, pipes = transfer.run(f"{aside} {relay} </dev/null 2>&1 || echo", None).rpartition("\n")
         if not pipes:
             raise RewindError(clip(said.replace(directory, "").strip(), 200) or "it ended at once")
-        return Channel(CommandPipe(transfer, pipes), directory)
+        return Channel(CommandPipe(transfer, pipes, spool), directory)
     except BaseException:
         transfer.remove(directory)
         raise

@@ -1,7 +1,7 @@
 """Some paths of another machine, reached through a helper on it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 
 from agentrewind._errors import RewindError
 from agentrewind._sandbox.channel import Channel
@@ -11,17 +11,22 @@ from agentrewind._sandbox.guest.system import System
 from agentrewind._sandbox.paths import within
 from agentrewind._sandbox.remote import helper
 from agentrewind._sandbox.remote.remote import Remote
-from agentrewind._sandbox.sandbox import Sandbox
+from agentrewind._sandbox.sandbox import ROOT, Sandbox, later
 from agentrewind._text import shown
 
 _AGENT = "agent"
 
 
 class RemoteSandbox(Sandbox):
+    is_far = True
+
     def __init__(self, remote: Remote, named_python: str | None) -> None:
         super().__init__()
         self.name = self.boot = remote.name
         self._remote, self._named_python = remote, named_python
+        self.is_hosted = remote.id is not None
+        self._in_charge: Channel | None = None
+        """The helper that is known to be the only one that could be writing."""
         if remote.as_root:
             self._agents_user = _AGENT
         try:
@@ -33,6 +38,12 @@ class RemoteSandbox(Sandbox):
     def load[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
         load = super().load if self._remote.as_root else self.load_in_helper
         return load(kind, *args, **options)
+
+    def writing(self) -> AbstractContextManager[object]:
+        if self._channel(ROOT) is not self._in_charge:
+            super().writing()
+            self._in_charge = self._channel(ROOT)
+        return nullcontext()
 
     def rules(self, protected: Sequence[str]) -> list[Rule]:
         here = [path for path in protected if self.host_paths and within(path, self.directory)]
@@ -48,8 +59,12 @@ class RemoteSandbox(Sandbox):
 
     def _survey(self) -> None:
         with closing(self.load_as_root(System)) as system:
-            paths, mounts = real_paths(system, [self._remote.workdir, *self._remote.paths]), mount_points(system)
-            self._protect = [*self._remote.protect, *real_paths(system, self._remote.protect)]
+            own, points = later(system.take_over_from, None), later(system.mounts)
+            named = [self._remote.workdir, *self._remote.paths]
+            real = real_paths(system, [*named, *self._remote.protect])
+            self._last_writer, self._in_charge = own(), self._channel(ROOT)
+        paths, mounts = real[: len(named)], mount_points(points())
+        self._protect = [*self._remote.protect, *real[len(named) :]]
         self.directory = paths[0]
         if self._remote.is_here and "/" in paths:
             raise RewindError("A rewind of / would revert this whole machine. Name the agent's repository.")
