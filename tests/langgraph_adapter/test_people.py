@@ -82,7 +82,9 @@ def test_a_review_is_carried_unless_it_is_a_plain_approval(agent_with, model, ki
     model.script += [[sh("echo SIBLING"), *map(sh, decisions)], rewind(0), "Done."]
     interrupts = invoke(agent, task())["__interrupt__"]
     if mode == "batched":
-        invoke(agent, Command(resume={"decisions": [*decisions.values()]}))
+        # Older versions have no `when`, and ask about every call.
+        asked = [each["args"]["command"] for each in interrupts[0].value["action_requests"]]
+        invoke(agent, Command(resume={"decisions": [decisions.get(each, {"type": "approve"}) for each in asked]}))
     else:
         invoke(agent, Command(resume={each.id: decisions[each.value["args"]["command"]] for each in interrupts}))
     words = ("SIBLING", "APPROVED", "REJECTED", "RESPONDED", "EDITED")

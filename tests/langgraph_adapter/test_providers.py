@@ -2,9 +2,11 @@
 
 import json
 import os
+from importlib.metadata import version
 
 import pytest
 import typer
+from packaging.version import Version
 
 from agentrewind import Run
 from tests.core.mirror.support import Machine, push
@@ -12,6 +14,10 @@ from tests.langgraph_adapter.providers import MODELS
 from tests.script import LIST, rewind, sh
 
 CACHING = [wire for wire in MODELS if wire not in ("ollama", "mistral")]
+
+
+def is_old_gemini_client():
+    return Version(version("langchain-google-genai")) < Version("4.3.7")
 
 
 def test_reasoning_survives_a_step_and_a_rewind(job, workspace):
@@ -101,7 +107,9 @@ def test_another_provider_takes_over_in_the_middle_of_a_turn(job, wire):
         job.start(sh("echo MARK"), max_steps=1)
     job.serve(wire)
     job.resume(sh("ls"), sh("pwd"), "Done.", **job.options | {"provider": job.options["provider"] or "openai_chat"})
-    assert len(job.model.refusals) == (wire in ("gemini-chat", "mistral"))
+    # Older clients for Gemini mangle their stand-in for a signature, which costs one request.
+    is_mangled = wire == "gemini" and job.model.refusals == ["Corrupted thought signature."] and is_old_gemini_client()
+    assert len(job.model.refusals) == (is_mangled or wire in ("gemini-chat", "mistral"))
     assert "MARK" in job.everything() and job.reasoning()[-2:] == job.issued(0, 1)
 
 
