@@ -1,8 +1,11 @@
 """`rewindable` around agents that hand work to each other."""
 
+import asyncio
 import os
 
 import pytest
+from deepagents import create_deep_agent
+from deepagents.backends import LocalShellBackend
 from langchain.agents import create_agent
 from langgraph_supervisor import create_supervisor
 from langgraph_swarm import create_handoff_tool, create_swarm
@@ -40,6 +43,16 @@ def test_a_swarm_is_one_run_and_a_rewind_gives_the_work_back_to_who_had_it(model
     assert_repeats(model, 7, 0)
     assert all(each in last(model.requests[7]) for each in ("FIRST", "SECOND", "More."))
     assert not os.listdir(workspace) and len(runs()) == 1
+
+
+def test_what_a_deep_agents_subagent_starts_and_pushes_is_the_runs(model, workspace, saver):
+    backend = LocalShellBackend(workspace, virtual_mode=True, inherit_env=True)
+    agent = create_deep_agent(chat(model.url), rewind_tools(), backend=backend, checkpointer=saver)
+    model.script += [Call("task", {"description": "Do it.", "subagent_type": "general-purpose"})]
+    model.script += [Call("execute", {"command": each}) for each in ("env -i sleep 60 >/dev/null 2>&1 &", "git push")]
+    model.script += ["Did it.", rewind(0), "Done."]
+    asyncio.run(rewindable(agent, workspace, ["model"]).ainvoke(task(), thread()))
+    assert "now stopped: sleep 60" in last(model.requests[-1]) and "git push" in last(model.requests[-1])
 
 
 @pytest.mark.filterwarnings("ignore:create_react_agent")

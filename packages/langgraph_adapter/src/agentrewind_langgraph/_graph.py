@@ -163,7 +163,8 @@ class _Stream:
         # LangGraph counts two steps for taking an input, and lets a call that has none use them.
         self._most_steps = self._limit + (2 if input is None or isinstance(input, Command) else 0)
         self._is_first_leg = True
-        self._config = _without_address(with_callback(config, Callbacks(self.host)))
+        heard = with_callback(with_callback(config, Callbacks(self.host)), self.host.command_marks())
+        self._config = _without_address(heard)
         asked = options.get("stream_mode")
         asked = graph.stream_mode if asked is None else asked
         self._modes = [asked] if isinstance(asked, str) else list(asked)
