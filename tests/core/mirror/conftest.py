@@ -1,9 +1,12 @@
 import os
+import shutil
 
 import pytest
 
 from agentrewind import Run
 from agentrewind._mirror.bucket import Bucket
+from tests.boxes import require
+from tests.core.mirror import seaweed
 from tests.core.mirror.support import KEY, VARIABLE, Machine
 from tests.listener import Listener
 
@@ -20,6 +23,13 @@ def own_cloud(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-key")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
+
+
+@pytest.fixture(scope="session")
+def endpoint(tmp_path_factory):
+    require(not shutil.which("weed") and "SeaweedFS's `weed` is not on PATH.")
+    with seaweed.serving(tmp_path_factory.mktemp("s3"), "test-key", "test-secret") as address:
+        yield address
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from agentrewind import RewindError, Run, plugins
 from agentrewind._cli import going_back, transfer, upkeep
 from agentrewind._mirror import packs
 from agentrewind._mirror.bucket import Bucket, parse
+from agentrewind._mirror.download import Download
 from agentrewind._mirror.heads import Chain
 from agentrewind._mirror.ledger import Ledger
-from agentrewind._mirror.pull import _Download
 from agentrewind._run.copies.portable import PortableRun
 from agentrewind._run.history import History
 from agentrewind._store import gc, tables
@@ -289,15 +289,15 @@ def test_an_interrupted_pull_leaves_no_run_and_resumes(several_packs, workspace,
 
 def test_gc_in_the_middle_of_a_pull_costs_only_time(several_packs, workspace, url, there, monkeypatch):
     push(url)
-    real = _Download.fetch
+    real = Download.fetch
 
     def fetch_then_collect(download):
         real(download)
-        monkeypatch.setattr(_Download, "fetch", real)
+        monkeypatch.setattr(Download, "fetch", real)
         with closing(Store(there.store)) as opened:
             gc.collect(opened)
 
-    monkeypatch.setattr(_Download, "fetch", fetch_then_collect)
+    monkeypatch.setattr(Download, "fetch", fetch_then_collect)
     there.pull(url)
     assert listing(there.workspace) == listing(workspace)
 

@@ -11,7 +11,6 @@ import pytest
 from agentrewind import RewindError, Run
 from agentrewind._mirror import access, bucket, heads
 from agentrewind_langgraph._agent import commands
-from tests.boxes import require
 from tests.command import agentrewind
 from tests.core.mirror import seaweed
 from tests.core.mirror.support import eventually, noise, push
@@ -19,13 +18,6 @@ from tests.oracle import listing
 from tests.script import ScriptedModel, last, meanwhile, rewind, sh
 
 pytestmark = pytest.mark.xdist_group("s3")
-
-
-@pytest.fixture(scope="module")
-def endpoint(tmp_path_factory):
-    require(not shutil.which("weed") and "SeaweedFS's `weed` is not on PATH.")
-    with seaweed.serving(tmp_path_factory.mktemp("s3"), "test-key", "test-secret") as address:
-        yield address
 
 
 @pytest.fixture

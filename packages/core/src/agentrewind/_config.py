@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -21,6 +22,8 @@ from agentrewind._config_file import explain, read_yaml
 from agentrewind._errors import RewindError
 from agentrewind._mirror_address import Address
 from agentrewind._patterns import slip_in, to_rules
+
+LONGEST_CLAIM = 3600
 
 
 def _not_blank(text: str) -> str:
@@ -160,8 +163,13 @@ class RewindConfig(_Model):
     helper_python: Annotated[_Text, AfterValidator(_absolute)] | None = None
     services: list[Annotated[Service, _short_for("start")]] = []
     mirror: Annotated[str, AfterValidator(_mirror_url)] | None = None
+    replicas: bool = False
+    claim_timeout: Annotated[_Seconds, Field(le=LONGEST_CLAIM)] = 30
+    shared_workspace: bool | None = None
+    """None has a replica work out whether its directory is the one that the last turn was in."""
 
     max_rewinds: _Count = Field(10, ge=0)
+    max_rewinds_per: Literal["conversation", "task"] = "conversation"
     checks: list[Annotated[Check, _short_for("run")]] = []
     restore_best: bool = False
     on_stall: Literal["notice", "off", "rewind"] = "notice"
@@ -189,6 +197,14 @@ class RewindConfig(_Model):
         for slip in filter(None, map(slip_in, config.exclude)):
             raise RewindError(f"{os.fspath(path)}: `exclude`: {slip}.")
         return config
+
+    @field_validator("replicas")
+    @classmethod
+    def _has_mirror(cls, replicas: bool, info: ValidationInfo) -> bool:
+        # A mirror that was refused is absent, and has its own error.
+        if replicas and info.data.get("mirror", "") is None:
+            raise ValueError("needs a `mirror`, through which the replicas hand a run on")
+        return replicas
 
     @field_validator("checks")
     @classmethod

@@ -9,3 +9,7 @@ class Unsound(RewindError):
 
 class Conflict(RewindError):
     """A push would overwrite what another writer has sent."""
+
+
+class ClaimLost(Conflict):
+    """Another replica has taken the run over, or may have."""

@@ -17,18 +17,24 @@ from agentrewind._mirror.errors import Unsound
 from agentrewind._mirror.packs import Pack, inflate
 from agentrewind._store import catalog, tables, upgrade
 from agentrewind._store.records import EffectRecord, RewindRecord
-from agentrewind._store.state import RunSettings, RunState
+from agentrewind._store.state import DirectoryId, RunSettings, RunState
 
 FORMAT = catalog.FORMAT
 LARGEST = 256 << 20
 MOST_ORIGINS = 100
 
+_REPLICAS = b" replicas"
+"""The one addition: marks among the records, and `directory` in the state."""
 _LARGEST_PACKED = 64 << 20
 _MOST_RECORD_BYTES = 512 << 20
 _UPGRADED = BeforeValidator(lambda kind: RewindRecord.KIND if kind == upgrade.REWIND_KIND else kind)
 
-type Kind = Annotated[Literal["checkpoint", "rewind", "effect", "image"], _UPGRADED]
-type Key = Annotated[int, Field(strict=True, ge=0, lt=1 << 32)] | bytes
+type Kind = Annotated[Literal["checkpoint", "rewind", "effect", "image", "mark"], _UPGRADED]
+type Key = (
+    Annotated[int, Field(strict=True, ge=0, lt=1 << 32)]
+    | Annotated[bytes, Field(strict=True)]
+    | Annotated[str, Field(strict=True)]
+)
 type _NumberedKind = Annotated[str, Field(pattern="^(checkpoint|rewind|effect)$"), _UPGRADED]
 type Tips = dict[_NumberedKind, tuple[Annotated[int, Field(gt=0, lt=1 << 32)], bytes]]
 """For each kind of numbered record, how many there are and the `fingerprint` of the last."""
@@ -64,6 +70,8 @@ class Description:
     origins: tuple[str, ...]
     inherited_effects: int
     state: RunState
+    directory: DirectoryId | None = None
+    """For replicas, which tell by it whether they share the workspace."""
 
     @classmethod
     def of(cls, name: str, workspace: str, created: float, settings: RunSettings, state: RunState) -> Self:
@@ -74,6 +82,9 @@ class Description:
         travelled = {key: value for key, value in vars(self).items() if key in RunSettings.__annotations__}
         return RunSettings(**travelled, is_unvetted=True)
 
+    def packed(self) -> bytes:
+        return tables.pack({key: value for key, value in tables.plain(self).items() if value or key != "directory"})
+
 
 class WholeChain(NamedTuple):
     format: int
@@ -82,6 +93,8 @@ class WholeChain(NamedTuple):
     """That of its last head."""
     head: Head
     """One that stands for all of them."""
+    states: dict[tuple[str, Key], bytes]
+    """For each record, the state of the head that brought it, which names the workspace that its paths are for."""
 
 
 def digest(data: bytes) -> bytes:
@@ -95,11 +108,11 @@ def fingerprint(record: tables.Numbered) -> bytes:
     return digest(tables.pack([record.created, None, None, None]))
 
 
-def encode(head: Head) -> bytes:
+def encode(head: Head, *, has_replicas: bool = False) -> bytes:
     body = msgpack.packb(head.model_dump())
     if len(body) > LARGEST or len(frame := zstandard.compress(body)) > _LARGEST_PACKED - 100:
         raise RewindError("The run's records are too large to push at once. Fork it, and push the fork.")
-    return b"agentrewind %d\n" % FORMAT + digest(frame) + frame
+    return b"agentrewind %d%b\n" % (FORMAT, _REPLICAS * has_replicas) + digest(frame) + frame
 
 
 class Chain:
@@ -135,29 +148,35 @@ class Chain:
         """None if it has no head, or if `known` is the digest of its last."""
         if not (numbers := self.numbers()) or (known and digest(self.download(numbers[-1])) == known):
             return None
-        for expected in (expected for expected, number in enumerate(numbers, 1) if number != expected):
+        return self.merge(numbers)
+
+    def merge(self, numbers: Sequence[int], after: int = 0, previous: bytes = b"") -> WholeChain:
+        """The heads that follow number `after`, whose digest is `previous`, as one."""
+        for expected in (expected for expected, number in enumerate(numbers, after + 1) if number != expected):
             raise Unsound(f"{self.key(expected)} is missing")
         bodies: dict[tuple[Kind, Key], bytes] = {}
+        states: dict[tuple[str, Key], bytes] = {}
         found: dict[Pack, None] = {}
         runs, held = set(), 0
-        for _, last, head in self.follow(numbers, b""):  # noqa: B007
+        for _, last, head in self.follow(numbers, previous):  # noqa: B007
             runs.add(head.run)
             found |= dict.fromkeys(head.packs)
             for kind, key, body in head.records:
                 held += len(body) - len(bodies[kind, key]) if (kind, key) in bodies else len(body) + 200
-                bodies[kind, key] = body
+                bodies[kind, key], states[kind, key] = body, head.state
+            held += len(head.state) * bool(head.records)
             if held + 200 * len(found) > _MOST_RECORD_BYTES:
                 raise Unsound("its records are too large")
         if len(runs) > 1:
             raise Unsound("its heads belong to several runs")
         everything = {"packs": list(found), "records": [(kind, key, body) for (kind, key), body in bodies.items()]}
-        return WholeChain(self.format, len(numbers), last, head.model_copy(update=everything))
+        return WholeChain(self.format, numbers[-1], last, head.model_copy(update=everything), states)
 
     def _decode(self, data: bytes, key: str) -> Head:
         title = re.match(rb"agentrewind (\d{1,9})((?: [a-z-]{1,40}){0,20})\n", data)
         if not title or int(title[1]) < self.format:
             raise Unsound(f"{key} is not a head")
-        if int(title[1]) > self.format or title[2]:
+        if int(title[1]) > self.format or title[2] not in (b"", _REPLICAS):
             features = f" with {', '.join(title[2].decode().split())}" if title[2] else ""
             raise RewindError(
                 f"The mirror has format {int(title[1])}{features}, which this AgentRewind cannot read. Upgrade it."

@@ -32,6 +32,7 @@ CREATE TABLE IF NOT EXISTS position (id INTEGER PRIMARY KEY, body BLOB NOT NULL)
 CREATE TABLE IF NOT EXISTS objects (ref BLOB PRIMARY KEY, waiting INTEGER) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS records (kind TEXT, key, digest BLOB NOT NULL, PRIMARY KEY (kind, key)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS checkpoints (key PRIMARY KEY, is_lost INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS proofs (key BLOB PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS waiting (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, objects INTEGER NOT NULL);
 """
 
@@ -55,14 +56,17 @@ class Position:
     """As the head has it."""
 
 
+def cache_file(store: Path, run: str, address: Address, ending: str) -> Path:
+    return run_files.path(store, run, blake3(ascii([address.bucket, address.path]).encode()).hexdigest(8) + ending)
+
+
 @contextmanager
 def open_ledger(
     store: Path, run: str, address: Address, go_on: Callable[[], None] = lambda: None, format: int = FORMAT
 ) -> Iterator["Ledger"]:
     """One user at a time, so the pushes of one store take turns. `go_on` raises to give up the wait."""
-    mirror = blake3(ascii([address.bucket, address.path]).encode()).hexdigest(8)
     # Each chain has its own, as an older AgentRewind may still be using that of format 1.
-    path = run_files.path(store, run, f"{mirror}.sqlite" if format == 1 else f"{mirror}-{format}.sqlite")
+    path = cache_file(store, run, address, ".sqlite" if format == 1 else f"-{format}.sqlite")
     with ExitStack() as stack:
         with _explained(path):
             path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -134,6 +138,16 @@ class Ledger:
             query = "SELECT key FROM checkpoints WHERE is_lost AND typeof(key) = 'integer' ORDER BY key"
             return [key for (key,) in self._db.execute(query)]
 
+    def proof(self, key: bytes) -> bytes | None:
+        """What an earlier fetch found out about an object as it checked it."""
+        with _explained(self._path):
+            row = self._db.execute("SELECT body FROM proofs WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def add_proofs(self, proofs: Iterable[tuple[bytes, bytes]]) -> None:
+        with self._writing() as db:
+            db.executemany("REPLACE INTO proofs VALUES (?, ?)", proofs)
+
     def waiting(self) -> list[Pack]:
         """The packs that no head names yet, oldest first."""
         with _explained(self._path):
@@ -173,7 +187,7 @@ class Ledger:
 
     def clear(self) -> None:
         with self._writing() as db:
-            for table in ("objects", "records", "checkpoints", "waiting"):
+            for table in ("objects", "records", "checkpoints", "proofs", "waiting"):
                 db.execute(f"DELETE FROM {table}")
             self.position = Position()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentrewind._errors import RewindError
 from agentrewind._mirror.access import open_bucket
-from agentrewind._mirror.errors import Conflict
+from agentrewind._mirror.errors import ClaimLost, Conflict
 from agentrewind._mirror.push import Cancelled, Pusher
 from agentrewind._mirror_address import Address
 from agentrewind._plugins import warn
@@ -37,19 +37,25 @@ _health: dict[tuple[Path, str, str], _Health] = {}
 
 
 class Mirror:
-    def __init__(self, store: Path, run: RunRow, url: str) -> None:
+    def __init__(self, store: Path, run: RunRow, url: str, pusher: Pusher | None = None) -> None:
         address = Address.parse(url)
         self._store, self._name, self._url = store, run.name, address.url
-        self._pusher = Pusher(run.id, open_bucket(address, run.name))
+        self._pusher = pusher or Pusher(run.id, open_bucket(address, run.name))
         self._health = _health.setdefault((store, run.id, address.url), _Health())
         self._due, self._closing = threading.Event(), threading.Event()
-        self._is_complete = False
+        self._is_complete = self._is_stopped = False
         self._failure: RewindError | None = None
         self._due.set()
         self._thread = threading.Thread(target=self._work, name="agentrewind-mirror", daemon=True)
         self._thread.start()
 
     def notify(self) -> None:
+        self._due.set()
+
+    def stop(self) -> None:
+        """For a caller that makes the last push itself. One that is under way goes on."""
+        self._is_stopped = True
+        self._closing.set()
         self._due.set()
 
     def close(self, checkpoints: int) -> None:
@@ -78,10 +84,12 @@ class Mirror:
             self._due.wait()
             self._due.clear()
             is_last = self._closing.is_set()
+            if self._is_stopped:
+                return
             try:
                 with closing(Store(self._store, create=False)) as store:
                     sent = self._pusher.push(store)
-            except Cancelled:
+            except (Cancelled, ClaimLost):
                 return
             except Exception as error:
                 self._failed(error if isinstance(error, RewindError) else RewindError(f"{clip(repr(error), 200)}."))

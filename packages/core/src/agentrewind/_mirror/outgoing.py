@@ -10,7 +10,7 @@ from agentrewind._mirror.ledger import Ledger
 from agentrewind._store import tables
 from agentrewind._store.catalog import snapshot
 from agentrewind._store.objects import NODE, Objects, Ref
-from agentrewind._store.records import CheckpointRecord
+from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import RunRow, RunState
 from agentrewind._store.store import Store
 
@@ -25,6 +25,7 @@ class Outgoing:
     """The last row of the catalog that this covers."""
     files: Ref | None
     """The latest."""
+    has_replicas: bool
 
     def without(self, lost: set[Ref], ledger: Ledger) -> "Outgoing":
         """With these roots marked as lost. Its row is 0, so that the next push looks whether they were mended."""
@@ -43,7 +44,9 @@ def read(store: Store, run: str, ledger: Ledger) -> Outgoing:
     with store.using(), snapshot(db):
         if not (rows := tables.runs(db, "id = ?", run)):
             raise NotFound("The run has been dropped from the store.")
-        written = tables.written_after(db, run, position.row)
+        # Replicas share the harness's own storage, so they need to know its steps.
+        has_replicas = bool(rows[0].settings.config.get("replicas"))
+        written = tables.written_after(db, run, position.row, *[MarkRecord.KIND] * has_replicas)
         changed = [(kind, key, body) for _, kind, key, body in written if _is_news(ledger, kind, key, body)]
         state = _settled(store, rows[0])
         roots = [ref for *_, body in changed for ref in tables.refs(tables.fields(body))]
@@ -53,11 +56,12 @@ def read(store: Store, run: str, ledger: Ledger) -> Outgoing:
                 tips[kind] = (last + 1, _fingerprint(store, run, kind, last))
         return Outgoing(
             changed,
-            tables.pack(_describe(rows[0], state)),
+            _describe(rows[0], state, has_replicas).packed(),
             tips,
             [*roots, *tables.refs(tables.plain(state))],
             written[-1][0] if written else position.row,
             state.files,
+            has_replicas,
         )
 
 
@@ -130,11 +134,12 @@ def _settled(store: Store, run: RunRow) -> RunState:
     return replace(run.state, head=saved.id, files=saved.files, context=saved.context, foreign=(), restoring=None)
 
 
-def _describe(run: RunRow, state: RunState) -> Description:
+def _describe(run: RunRow, state: RunState, has_replicas: bool) -> Description:
     settings = run.settings
     # What an adapter keeps under "local" is about this machine.
     details = {key: value for key, value in settings.details.items() if key != "local"}
     travelling = replace(settings, details=details, origins=settings.origins[-heads.MOST_ORIGINS :])
+    travelling = travelling if has_replicas else replace(travelling, directory=None)
     return Description.of(run.name, run.workspace, run.created, travelling, state)
 
 

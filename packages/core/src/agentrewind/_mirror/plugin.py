@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agentrewind._config import RewindConfig
     from agentrewind._mirror.mirror import Mirror
+    from agentrewind._mirror.replica import Replica
     from agentrewind._store.state import RunRow
 
 
@@ -25,3 +27,9 @@ def start(store: Path, run: "RunRow", url: str) -> "Mirror":
     from agentrewind._mirror.mirror import Mirror
 
     return Mirror(store, run, url)
+
+
+def claim(store: Path, name: str, run_id: str | None, config: "RewindConfig") -> "Replica":
+    from agentrewind._mirror.replica import Replica
+
+    return Replica(store, name, run_id, config)

@@ -1,30 +1,26 @@
 """Brings a run from a mirror into the store, believing nothing that the mirror says."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentrewind._config import RewindConfig, load_config
 from agentrewind._errors import NotFound, RewindError
-from agentrewind._mirror import gaps, heads, packs, sound_records
-from agentrewind._mirror.bucket import Bucket, in_parallel
+from agentrewind._mirror import gaps, heads, sound_records
+from agentrewind._mirror.bucket import Bucket
+from agentrewind._mirror.download import Download
 from agentrewind._mirror.errors import Unsound
 from agentrewind._mirror.heads import Chain, Head, WholeChain
+from agentrewind._mirror.homes import Homes
 from agentrewind._mirror.ledger import open_ledger
-from agentrewind._mirror.packs import Pack, Slot
-from agentrewind._mirror.sound_objects import Limits, SoundObjects, too_large
+from agentrewind._mirror.sound_objects import Limits, SoundObjects
 from agentrewind._mirror_address import Address
 from agentrewind._run.copies import settling
 from agentrewind._run.copies.portable import PortableRun
 from agentrewind._store import run_files, tables
-from agentrewind._store.objects import DATA, Ref
 from agentrewind._store.state import RunSettings
 from agentrewind._store.store import Store
-
-_OBJECTS_PER_FILE = 4
-_FEWEST_OBJECTS = 1_000_000
 
 
 @dataclass
@@ -48,11 +44,12 @@ def pull(store: Store, bucket: Bucket, limits: Limits, place: settling.Destinati
         chain, run, warnings = _choose(bucket)
         warnings += gaps.start_from_whole(run)
         stored = run.row.settings.config
-        config = _own_config({key: value for key, value in stored.items() if key != "mirror"}, limits)
-        settings = run.row.settings = _with_config(run.row.settings, config)
+        config = _own_config({key: value for key, value in stored.items() if key not in ("mirror", "replicas")}, limits)
+        has_replicas = stored.get("replicas") is True
+        settings = run.row.settings = _with_config(replace(run.row.settings, directory=None), config)
 
         store.migrate()
-        download = _Download(store, bucket, chain.head.packs, limits)
+        download = Download(store, bucket, chain.head.packs, limits)
         download.fetch()
         with store.using():
             # Until the run is registered its objects are garbage, so `gc` may have taken some meanwhile.
@@ -62,6 +59,8 @@ def pull(store: Store, bucket: Bucket, limits: Limits, place: settling.Destinati
             sound_records.check_objects(run, objects)
             has_shell = sound_records.has_shell(run, objects)
             gaps.clear(store.objects, run)
+            if has_replicas and not settings.container:
+                run.checkpoints = [*map(Homes(store, chain, run.row.workspace).checkpoint, run.checkpoints)]
             run_files.remove(store.path, run.row.id.__eq__)
             warnings += settling.settle(store, run, place)
     except Unsound as error:
@@ -74,7 +73,7 @@ def pull(store: Store, bucket: Bucket, limits: Limits, place: settling.Destinati
         ledger.advance(chain.length, chain.digest, chain.head, download.listed)
     # Only now, so that restoring the files pushed nothing.
     if _names(stored.get("mirror"), bucket.address):
-        config = config.model_copy(update={"mirror": bucket.address.url})
+        config = config.model_copy(update={"mirror": bucket.address.url, "replicas": has_replicas})
         _save_config(store, run.row.id, config)
     elif stored.get("mirror") is not None:
         warnings.append("Its config named another mirror, which was dropped. To have one, give the run a config.")
@@ -141,45 +140,3 @@ def _save_config(store: Store, run: str, config: RewindConfig) -> None:
 
 def _with_config(settings: RunSettings, config: RewindConfig) -> RunSettings:
     return replace(settings, config=config.model_dump(mode="json", exclude_defaults=True))
-
-
-class _Download:
-    """Commits pack by pack, so that a pull which is cut short keeps what arrived."""
-
-    def __init__(self, store: Store, bucket: Bucket, wanted: list[Pack], limits: Limits) -> None:
-        self._store, self._bucket, self._limits = store, bucket, limits
-        if sum(pack.objects for pack in wanted) > max(_FEWEST_OBJECTS, _OBJECTS_PER_FILE * limits.max_files):
-            raise RewindError("That run has too many objects. If you expect that, raise --max-files.")
-        indexes = in_parallel(lambda pack: packs.read_index(bucket, pack), wanted)
-        self._indexes = dict(zip(wanted, indexes, strict=True))
-        self._unpacked = 0
-        self.listed = {slot.ref for index in self._indexes.values() for slot in index}
-        self.sizes: dict[Ref, int] = {}
-        self.size = 0
-
-    def fetch(self) -> None:
-        def read(job: tuple[Pack, list[Slot]]) -> Iterable[tuple[Ref, bytes]]:
-            return packs.read_objects(self._bucket, *job)
-
-        with self._store.using():
-            lacking = {pack: list(filter(self._lacks, index)) for pack, index in self._indexes.items()}
-        jobs = [(pack, slots) for pack, slots in lacking.items() if slots]
-        for (_, slots), contents in zip(jobs, in_parallel(read, jobs), strict=True):
-            with self._store.using():
-                for ref, data in contents:
-                    self._keep(ref, data)
-                with self._store.commit():
-                    self.size += slots[-1].end - slots[0].start
-
-    def _lacks(self, slot: Slot) -> bool:
-        objects = self._store.objects
-        return not (objects.is_whole(slot.ref) if objects.doubts else objects.locate(slot.ref))
-
-    def _keep(self, ref: Ref, data: bytes) -> None:
-        self._unpacked += len(data)
-        if self._unpacked > self._limits.max_bytes:
-            raise too_large(self._limits)
-        # Compressed afresh, so that no frame from outside lies in a pack which other runs rely on.
-        self._store.objects.put(data, ref[:1])
-        if ref.startswith(DATA):
-            self.sizes[ref] = len(data)

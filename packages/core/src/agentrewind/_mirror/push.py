@@ -1,15 +1,17 @@
 """Brings a mirror up to date with a run: first the packs, then the head that makes them count."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from agentrewind._errors import RewindError
 from agentrewind._mirror import gaps, heads, outgoing, packs
 from agentrewind._mirror.bucket import Bucket, in_parallel
-from agentrewind._mirror.errors import Conflict, Unsound
+from agentrewind._mirror.errors import ClaimLost, Conflict, Unsound
 from agentrewind._mirror.heads import Chain, Head, Tips
 from agentrewind._mirror.ledger import Ledger, open_ledger
 from agentrewind._mirror.outgoing import Outgoing
+from agentrewind._store import tables
 from agentrewind._store.objects import Ref
 from agentrewind._store.store import Store
 
@@ -29,17 +31,25 @@ class Sent:
     """The checkpoints that need something which the store has lost."""
     dropped: list[int] = field(default_factory=list)
     """The others of which the mirror has no whole version."""
+    lacks_present: bool = False
+    """Whether the latest state needs something that was lost."""
     warnings: list[str] = field(default_factory=list)
 
 
 class Pusher:
-    def __init__(self, run: str, bucket: Bucket) -> None:
+    def __init__(self, run: str, bucket: Bucket, require_claim: Callable[[], None] | None = None) -> None:
+        """With a claim, the first push always writes a head, and from then on no other writer's is built on.
+
+        So whoever held the claim before finds the number of its next head taken, and stops there.
+        """
         self.checkpoints = 0
         """How many the mirror is known to have."""
         self.cancelled = threading.Event()
         self._run = run
         self._bucket = bucket
         self._chain = Chain(bucket)
+        self._require_claim = require_claim
+        self._has_fenced = False
         self._compared = False
         self._inherited: bytes | None = None
         self._unencrypted_copy: str | None = None
@@ -78,6 +88,11 @@ class Pusher:
         new = [number for number in found if number > ledger.position.number]
         for number, digest, head in chain.follow(new, ledger.position.digest):
             self._go_on()
+            if self._has_fenced and digest != ledger.position.offered:
+                raise ClaimLost(
+                    f"Another copy of {bucket.name} has pushed to {bucket.address.url} during this turn, so the turn "
+                    "stops here. Go on with a new one."
+                )
             self._require_same_run(head)
             indexes = in_parallel(lambda pack: packs.read_index(bucket, pack), head.packs)
             ledger.advance(number, digest, head, [slot.ref for index in indexes for slot in index])
@@ -103,6 +118,7 @@ class Pusher:
                 sent.left_out = changes.checkpoints_needing(lost)
                 what = gaps.describe_lost(sent.left_out) if sent.left_out else "some of the run, but no checkpoint"
                 sent.warnings.append(f"Left out, as the store has lost data: {what}. See `agentrewind verify`.")
+                sent.lacks_present = not lost.isdisjoint(tables.refs(tables.fields(changes.state)))
                 changes = changes.without(lost, ledger)
         if not self._is_news(changes, ledger):
             ledger.note(row=changes.row)
@@ -117,12 +133,13 @@ class Pusher:
             records=changes.records,
             state=changes.state,
         )
-        data = heads.encode(head)
+        data = heads.encode(head, has_replicas=changes.has_replicas)
         ledger.note(offered=heads.digest(data))
         if not bucket.create(self._chain.key(known.number + 1), data):
             return False
         ledger.advance(known.number + 1, heads.digest(data), head)
         ledger.note(row=changes.row)
+        self._has_fenced = self._require_claim is not None
         sent.records += len(changes.records)
         sent.size += len(data)
         return True
@@ -130,7 +147,8 @@ class Pusher:
     def _is_news(self, changes: Outgoing, ledger: Ledger) -> bool:
         known = ledger.position
         is_same = (heads.digest(changes.state), changes.tips) == (known.state, known.tips)
-        return bool(changes.records) or not is_same or self._inherited != known.inherited
+        must_fence = self._require_claim is not None and not self._has_fenced
+        return bool(changes.records) or must_fence or not is_same or self._inherited != known.inherited
 
     def _send_objects(self, store: Store, ledger: Ledger, roots: list[Ref], sent: Sent) -> set[Ref]:
         """Returns the roots that are not whole."""
@@ -186,3 +204,5 @@ class Pusher:
     def _go_on(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled
+        if self._require_claim:
+            self._require_claim()

@@ -3,8 +3,8 @@
 import json
 import re
 import struct
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -77,21 +77,53 @@ type _Place = tuple[Ref, tuple[int, ...]]
 """A node of a directory's trie, and the slots that lead to it."""
 
 
+type Recall = Callable[[bytes], bytes | None]
+
+
+class _Proven[K, V](dict[K, V]):
+    """What has been checked now, backed by what was checked in earlier fetches."""
+
+    def __init__(self, kind: Callable[..., V], recall: Recall | None) -> None:
+        self._kind, self._recall = kind, recall
+
+    def __contains__(self, key: Any) -> bool:
+        if super().__contains__(key):
+            return True
+        if body := self._recall and self._recall(msgpack.packb(key)):
+            self[key] = self._kind(*msgpack.unpackb(body))
+        return bool(body)
+
+
 class SoundObjects:
     """Each object is looked at once, however many checkpoints share it."""
 
     def __init__(
-        self, objects: Objects, listed: Container[Ref], sizes: Mapping[Ref, int], limits: Limits, image: str | None
+        self,
+        objects: Objects,
+        listed: Container[Ref],
+        sizes: Mapping[Ref, int],
+        limits: Limits,
+        image: str | None,
+        recall: Recall | None = None,
     ) -> None:
-        """`listed` is what the mirror holds, and `sizes` are of the data that has just been verified."""
+        """`listed` is what the mirror holds, and `sizes` are of the data that has just been verified.
+
+        `recall` looks up the `proofs` of earlier fetches, so that a tree is checked only where it has changed.
+        """
         self.set_id: dict[bytes, None] = {}
         """The names of files that would run as their owner or group."""
         self.privileged: dict[bytes, None] = {}
         """The names of those with capabilities or ACLs."""
         self._objects, self._listed, self._sizes, self._limits, self._image = objects, listed, sizes, limits, image
-        self._blobs: dict[Ref, _Blob] = {}
-        self._directories: dict[_Place, _Tally] = {}
+        self._blobs = _Proven[Ref, _Blob](_Blob, recall)
+        self._directories = _Proven[_Place, _Tally](_Tally, recall)
         self._snapshots: set[Ref] = set()
+        self._keeps_proofs = recall is not None
+
+    def proofs(self) -> Iterator[tuple[bytes, bytes]]:
+        """Each holds for an object in one role only, as the same bytes may be a harmless file and an unsafe tree."""
+        yield from ((msgpack.packb(ref), msgpack.packb(blob)) for ref, blob in self._blobs.items())
+        yield from ((msgpack.packb(at), msgpack.packb(astuple(tally))) for at, tally in self._directories.items())
 
     def snapshot(self, ref: Ref) -> None:
         if ref in self._snapshots:
@@ -204,7 +236,8 @@ class SoundObjects:
         if ref not in self._blobs:
             self._require_listed(ref)
             if ref.startswith(DATA):
-                return _Blob(self._sizes[ref] if ref in self._sizes else len(self._objects.get(ref)), 1, 0)
+                blob = _Blob(self._sizes[ref] if ref in self._sizes else len(self._objects.get(ref)), 1, 0)
+                return self._blobs.setdefault(ref, blob) if self._keeps_proofs else blob
             children, value = self._node(ref)
             is_blob = value is None or contexts.is_label(value, len(children))
             if not is_blob or not children or depth >= _DEEPEST_BLOB:

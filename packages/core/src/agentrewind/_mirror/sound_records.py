@@ -1,7 +1,7 @@
 """Turns what a mirror's heads say into a run, provided that its records are well typed and agree with each other."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -15,7 +15,7 @@ from agentrewind._mirror.sound_objects import SoundObjects, is_path
 from agentrewind._run.copies.portable import PortableRun
 from agentrewind._store import tables
 from agentrewind._store.objects import Ref
-from agentrewind._store.records import CheckpointRecord, CheckResults, EffectRecord, RewindRecord
+from agentrewind._store.records import CheckpointRecord, CheckResults, EffectRecord, MarkRecord, RewindRecord
 from agentrewind._store.state import ContextDue, ModelRequest, RunRow, RunSettings, RunState
 from agentrewind._text import clip
 
@@ -29,16 +29,23 @@ class _ImageCopy:
     content: Ref
 
 
+class _Processes(TypedDict):
+    boot: str | None
+    alive: list[tuple[int, int, int, str]]
+
+
 class _Parts(TypedDict, total=False):
     shell: dict[str, str | None]
+    processes: _Processes
 
 
-def decode(name: str, chain: WholeChain) -> PortableRun:
+def decode(name: str, chain: WholeChain, earlier: PortableRun | None = None) -> PortableRun:
+    """`earlier` has what the heads before these brought."""
     run = PortableRun(
         _row(name, chain),
-        _numbered(CheckpointRecord, chain),
-        _numbered(RewindRecord, chain),
-        _numbered(EffectRecord, chain),
+        _numbered(CheckpointRecord, chain, earlier.checkpoints if earlier else []),
+        _numbered(RewindRecord, chain, earlier.rewinds if earlier else []),
+        _numbered(EffectRecord, chain, earlier.effects if earlier else []),
         {},
     )
     for kind, path, body in chain.head.records:
@@ -53,15 +60,33 @@ def decode(name: str, chain: WholeChain) -> PortableRun:
     return run
 
 
-def check_objects(run: PortableRun, objects: SoundObjects) -> None:
+def marks(chain: WholeChain, run: PortableRun) -> list[MarkRecord]:
+    """Those that are whole."""
+    bodies = (body for kind, _, body in chain.head.records if kind == MarkRecord.KIND and LOST not in body)
+    found = [_build(MarkRecord, body, chain.format, "a mark") for body in bodies]
+    _require_among(len(run.checkpoints), (each.checkpoint for each in found), "the checkpoint of a mark")
+    return found
+
+
+def directory_of(state: bytes) -> str:
+    """The workspace that a head's state names."""
+    with _decoding("the run's description"):
+        workspace = tables.typed(Description, _unpack(state)).workspace
+    if not _is_absolute(workspace):
+        raise Unsound("the run's workspace is not an absolute path")
+    return workspace
+
+
+def check_objects(run: PortableRun, objects: SoundObjects, marks: Sequence[MarkRecord] = ()) -> None:
     state = run.row.state
-    holders: list[CheckpointRecord | RunState] = [*run.checkpoints, state]
+    places: list[CheckpointRecord | MarkRecord] = [*run.checkpoints, *marks]
+    holders: list[CheckpointRecord | MarkRecord | RunState] = [*places, state]
     spans = [ref for each in holders for span in each.foreign for ref in span]
     for ref in _sent([*(each.files for each in holders), *spans]):
         objects.snapshot(ref)
-    for ref in _sent(each.context for each in holders):
+    for ref in _sent([*(each.context for each in run.checkpoints), state.context]):
         objects.document(ref)
-    for ref in _sent(each.parts for each in run.checkpoints):
+    for ref in _sent(each.parts for each in places):
         with _decoding("the state of the parts"):
             tables.typed(_Parts, objects.json(ref))
     for ref in _sent(effect.arguments for effect in run.effects):
@@ -120,12 +145,18 @@ def _is_absolute(text: str) -> bool:
         return False
 
 
-def _numbered[R: (CheckpointRecord, RewindRecord, EffectRecord)](kind: type[R], chain: WholeChain) -> list[R]:
-    found = {key: body for each, key, body in chain.head.records if each == kind.KIND}
+def _numbered[R: (CheckpointRecord, RewindRecord, EffectRecord)](
+    kind: type[R], chain: WholeChain, earlier: list[R]
+) -> list[R]:
+    found: dict[object, bytes] = {key: body for each, key, body in chain.head.records if each == kind.KIND}
     count, _ = chain.head.tips.get(kind.KIND, (0, b""))
-    if len(found) != count or not all(number in found for number in range(count)):
+    numbers = {*found, *range(len(earlier))}
+    if len(numbers) != count or not all(number in numbers for number in range(count)):
         raise Unsound(f"its {kind.KIND} records are not numbered from 0 to {count - 1}")
-    built = [_build(kind, found[number], chain.format, f"{kind.KIND} {number}") for number in range(count)]
+    built = [
+        _build(kind, found[number], chain.format, f"{kind.KIND} {number}") if number in found else earlier[number]
+        for number in range(count)
+    ]
     for number in (number for number, record in enumerate(built) if record.id != number):
         raise Unsound(f"{kind.KIND} {number} has another number inside")
     return built

@@ -37,6 +37,7 @@ class LiveRun:
         opener: Opener = _NOBODY,
         withheld: Collection[str] = (),
         variables: Mapping[str, str] | None = None,
+        replica: mirroring.Replica | None = None,
     ) -> None:
         opening.require_name(name)
         self.name = name
@@ -74,8 +75,13 @@ class LiveRun:
             self.environment = Environment(self.store, self.history.run, self.sandbox, self.config, withheld)
             stack.callback(self.environment.close)
             self.activity = self.environment.activity
-            self._mirror = None
-            if url := self.config.mirror:
+            self._mirror: mirroring.Mirror | None = None
+            self.replica: mirroring.Replica | None = None
+            if self.config.replicas and not self.history.run.settings.is_unvetted:
+                # On its way to a workspace it is under its mover's claim, and not yet fit to push.
+                if not opener.rebinds:
+                    self._mirror = self.replica = self._as_replica(replica)
+            elif url := self.config.mirror:
                 does_work = opener is not _NOBODY and not opener.rebinds
                 self._mirror = mirroring.start(self.store.path, self.history.run, url, is_required=does_work)
             self._resources = stack.pop_all()
@@ -274,6 +280,17 @@ class LiveRun:
             warn(self.name, f"Not saved, or not for certain: {some(new, 5)}. A rewind reports these.")
         emit("checkpoint", self.name, checkpoint=record.id, changed=list(record.changed))
         return record
+
+    def _as_replica(self, claimed: mirroring.Replica | None) -> mirroring.Replica:
+        """A command that opens the store's copy as it is needs the claim too."""
+        run = self.history.run
+        replica = claimed or mirroring.plugin().claim(self.store.path, self.name, run.id, self.config)
+        try:
+            replica.start(run)
+        except BaseException:
+            replica.close(0)
+            raise
+        return replica
 
     def _reload(self) -> None:
         history = History(self.store, self.name)

@@ -10,6 +10,7 @@ from agentrewind._store.records import BY_THE_AGENT, EffectRecord, Facts, Rewind
 from agentrewind._text import clip, shown, some
 
 LESSON_LIMIT = 2_000
+NEW_PLACE = "The workspace is now"
 _LESSONS_SHOWN = 50
 _LESSON_BUDGET = 8_000
 _MESSAGES_SHOWN = 100
@@ -58,6 +59,15 @@ def restored(restore: RewindRecord) -> str:
     return f"{_restored_from(restore)} The conversation and all other files stayed as they were.\n{outcome}"
 
 
+def steps_dropped(history: History) -> str:
+    """For a conversation that was ahead of the mirror, once it is back at the head."""
+    text = (
+        "[AgentRewind] The last turn was cut short before all of its work was saved, so the conversation and the "
+        f"files are back at checkpoint {history.head}. What you did after it has been taken back. Continue from here."
+    )
+    return "\n".join([text, *effects(history.effects_unknown_at(history.head or 0))])
+
+
 def reminder(history: History, holds: Holds) -> Memory | None:
     """What a context lacks, as it does when a harness has summarized it or the run has been pulled."""
     lessons, lost = _lessons(history, holds), _lost_memories(history, holds)
@@ -97,7 +107,7 @@ def facts(recorded: Facts) -> Iterator[str]:
 
 def _new_place(history: History, holds: Holds) -> list[str]:
     """The conversation still has the old paths."""
-    here = f"The workspace is now {shown(history.run.workspace)}."
+    here = f"{NEW_PLACE} {shown(history.run.workspace)}."
     earlier = " and then ".join(map(shown, history.run.settings.origins))
     return [f"{here} It was {earlier}, which you must leave alone."] if earlier and not holds(here) else []
 

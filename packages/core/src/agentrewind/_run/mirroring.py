@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from agentrewind._errors import RewindError
 from agentrewind._plugins import manager, warn
 from agentrewind._store.state import RunRow
+
+if TYPE_CHECKING:
+    from agentrewind._config import RewindConfig
 
 
 class Mirror(Protocol):
@@ -14,6 +17,21 @@ class Mirror(Protocol):
         """The run has changed."""
 
     def close(self, checkpoints: int) -> None: ...
+
+
+class Replica(Mirror, Protocol):
+    """Holds the claim on a run. Closing it waits until the run is in the mirror, or raises, and then releases that."""
+
+    def require_claim(self) -> None: ...
+
+    def fetch(self, directory: str | None) -> None:
+        """Bring the store up to date. A run in a directory that has news is left bound to none."""
+
+    def start(self, run: RunRow) -> None:
+        """Shut earlier holders out, and push in the background from now on."""
+
+    def flush(self) -> None:
+        """Wait until the run is in the mirror."""
 
 
 class MirrorPlugin(Protocol):
@@ -24,6 +42,9 @@ class MirrorPlugin(Protocol):
         """Refuse a mirror that cannot be used with the key in the environment, or without one."""
 
     def start(self, store: Path, run: RunRow, url: str) -> Mirror: ...
+
+    def claim(self, store: Path, name: str, run_id: str | None, config: "RewindConfig") -> Replica:
+        """Waits for a dead replica's claim to expire, and raises if a live one has it."""
 
 
 def start(store: Path, run: RunRow, url: str, *, is_required: bool) -> Mirror | None:

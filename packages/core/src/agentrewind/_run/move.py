@@ -41,9 +41,15 @@ def move(name: str, place: str | Remote, store: StorePath = None, config: "Confi
         if isinstance(place, str)
         else place
     )
-    with closing(LiveRun(name, fresh, path, Opener(config, rebinds=True))) as run:
-        new = run.sandbox.settings
+    relocate(name, fresh, path, Opener(config, rebinds=True))
+
+
+def relocate(name: str, fresh: Container | Remote, store: StorePath, opener: Opener) -> None:
+    with closing(LiveRun(name, fresh, store, opener)) as run:
+        old, new = run.history.run.settings.container, run.sandbox.settings
         assert new
+        if not old or old.get("remote") != new.get("remote"):
+            raise RewindError(f"The run {name} is in another kind of workspace, so it cannot move to this one.")
         require_alike(name, old, new)
         if run.state.head is not None:
             # A mount that both containers have has outlived the first, and may hold newer work.

@@ -35,7 +35,7 @@ def move_directory(store: Store, name: str, named: str) -> str:
         with store.using():
             run = find_run(store, name)
             if new != old:
-                _rebase(store, run, new)
+                rebase(store, run, new)
             with store.commit(durable=True):
                 settings = identity.bound(replace(run.settings, directory=None, link=None), store, new, named)
                 tables.save_settings(store.db, run.id, settings)
@@ -53,7 +53,7 @@ def _is_worktree(objects: Objects, snapshots: list[Ref | None]) -> bool:
     return False
 
 
-def _rebase(store: Store, run: RunRow, new: str) -> None:
+def rebase(store: Store, run: RunRow, new: str) -> None:
     """So that the shell does not start at the old path, and what was protected there still is."""
     old, state, objects, db = run.workspace, run.state, store.objects, store.db
     saved = History(store, run.name).checkpoints

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from agentrewind._config import ConfigSource, RewindConfig
 
 UNSETTLED = "(unfinished copy)"
-"""The workspace of a run until its fork or pull is complete."""
+"""The workspace of a run until its fork or pull is complete, or a replica has its files."""
 _NAME_LIMIT = 200
 
 
@@ -55,6 +55,8 @@ def require_name(name: str) -> None:
 
 def require_settled(run: RunRow) -> RunRow:
     if run.workspace == UNSETTLED:
+        if run.settings.config.get("replicas"):
+            raise RewindError(f"This replica was stopped as it fetched {run.name}. Its next turn here completes that.")
         raise RewindError(f"The fork or pull that made {run.name} did not finish. Repeat it, into an empty directory.")
     return run
 
@@ -99,7 +101,7 @@ def helper_python(opener: Opener, name: str, workspace: Workspace, store: Path) 
     """The one key that is needed to reach the sandbox, which comes before the run is opened."""
     if not isinstance(workspace, Container | Remote):
         return None
-    if config := _loaded(opener.config):
+    if config := loaded(opener.config):
         return config.helper_python
     with suppress(NotFound), closing(Store(store, create=False)) as opened, opened.using():
         for row in tables.runs(opened.db, "name = ?", name):
@@ -109,12 +111,12 @@ def helper_python(opener: Opener, name: str, workspace: Workspace, store: Path) 
 
 def given_config(opener: Opener, name: str, sandbox: Sandbox) -> "RewindConfig | None":
     """Judged before anything is saved, as a config that is refused must not stay with the run."""
-    if (config := _loaded(opener.config)) and config.mirror:
+    if (config := loaded(opener.config)) and config.mirror:
         mirroring.plugin().require_outside(config.mirror, name, sandbox.host_paths)
     return config
 
 
-def _loaded(source: "ConfigSource | None") -> "RewindConfig | None":
+def loaded(source: "ConfigSource | None") -> "RewindConfig | None":
     from agentrewind._config import RewindConfig, load_config
 
     if source is None:

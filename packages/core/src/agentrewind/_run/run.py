@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Self
 from agentrewind._environment.processes.bash import require_runnable
 from agentrewind._errors import RewindError
 from agentrewind._json import require_json
-from agentrewind._run import memory, past_files, processes, rewind
+from agentrewind._run import memory, past_files, processes, replicas, rewind
 from agentrewind._run.history import History
 from agentrewind._run.intents import complete_interrupted
 from agentrewind._run.live import LiveRun
@@ -116,7 +116,8 @@ class Run:
         config: "ConfigSource | None" = None,
     ) -> Self:
         """Create the run or reopen it. Without `config`, a reopened run keeps the one that it had."""
-        live = LiveRun(name, workspace, store, Opener(config))
+        with replicas.taken_over(name, workspace, store, Opener(config)) as (opener, replica):
+            live = LiveRun(name, workspace, store, opener, replica=replica)
         try:
             complete_interrupted(live)
             processes.start_services(live)

@@ -36,6 +36,8 @@ class ContextDue(Struct, frozen=True, tag="due"):
     """The checkpoint that has the context which the harness held before."""
     has_begun: bool = False
     """Whether the harness may have left that context already."""
+    drops_steps: bool = False
+    """Whether the harness has later steps that the mirror never got, of which the model must be told."""
 
 
 @dataclass(frozen=True)

@@ -233,10 +233,10 @@ def last_number(db: sqlite3.Connection, run: str, kind: str) -> int | None:
     return last
 
 
-def written_after(db: sqlite3.Connection, run: str, row: int) -> list[tuple[int, Any, Any, bytes]]:
+def written_after(db: sqlite3.Connection, run: str, row: int, *also: str) -> list[tuple[int, Any, Any, bytes]]:
     """The row, kind, key and body of numbered records and image copies. Saving one again moves it past all others."""
     format = catalog.format_of(db)
-    kinds = {_stored_kind(kind, format): kind for kind in (*NUMBERED, IMAGE_COPY)}
+    kinds = {_stored_kind(kind, format): kind for kind in (*NUMBERED, IMAGE_COPY, *also)}
     # The plus keeps SQLite from walking the index of all the run's records.
     query = f"SELECT rowid, kind, key, body FROM records WHERE {'+run' if row else 'run'} = ? AND rowid > ?"
     query += f" AND kind IN ({','.join('?' * len(kinds))}) ORDER BY rowid"
@@ -310,6 +310,10 @@ def requests(db: sqlite3.Connection, run: str) -> list[RequestRecord]:
 def delete(db: sqlite3.Connection, run: str, record: Record) -> bool:
     query = "DELETE FROM records WHERE run = ? AND kind = ? AND key = ?"
     return db.execute(query, (run, record.KIND, record.id)).rowcount > 0
+
+
+def copy_records(db: sqlite3.Connection, run: str, to: str) -> None:
+    _write(db, "INSERT INTO records SELECT ?, kind, key, body FROM records WHERE run = ? ORDER BY rowid", to, run)
 
 
 def delete_run(db: sqlite3.Connection, run: str) -> None:

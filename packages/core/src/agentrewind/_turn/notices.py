@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._hooks import Step
-from agentrewind._plugins import call_each, emit
+from agentrewind._plugins import call_each, emit, warn
 from agentrewind._run.live import LiveRun
 from agentrewind._run.rewind import Request
 from agentrewind._run.tolerance import tolerated
 from agentrewind._store.records import CheckpointRecord, CheckResults
+from agentrewind._text import shown
 from agentrewind._turn import requests, stalls
-from agentrewind._turn.context import Context, ToolCall
+from agentrewind._turn.context import Context, ToolCall, awaits_results
 from agentrewind._turn.harness import Harness
 from agentrewind._turn.rewinds import Rewinds, note
 from agentrewind._turn.stalls import Finding
@@ -19,13 +20,31 @@ from agentrewind._turn.tools import FIND_BREAK, REWIND
 
 _NOTICES_REMEMBERED = 20
 _ANOTHER_APPROACH = "Consider another approach."
+_GAP = (
+    "[AgentRewind] This conversation has earlier checkpoints that are not in this store, so you cannot go back to "
+    "them. The files may not be as you left them, so look before you rely on them."
+)
 
 
 class Notices:
     def __init__(self, run: LiveRun, harness: Harness, rewinds: Rewinds, tools: Collection[str]) -> None:
         self._run, self._harness, self._rewinds, self._tools = run, harness, rewinds, tools
         self._steps: dict[int, Step] = {}
-        self._knows_of_failure = False
+        self._knows_of_failure = self._owes_word_of_gap = False
+
+    def history_is_elsewhere(self) -> None:
+        """Tells the log now, and the model at its next step."""
+        run, self._owes_word_of_gap = self._run, True
+        way_out = "" if run.config.replicas else " If replicas share the conversation, set `replicas` and a `mirror`."
+        warn(run.name, f"Earlier checkpoints of {run.name} are not in this store, {shown(run.store.path)}.{way_out}")
+
+    def tell_of_gap(self, context: Context) -> bool:
+        """Whether the model had yet to hear of that."""
+        if not self._owes_word_of_gap or awaits_results(context.transcript):
+            return False
+        self._owes_word_of_gap = False
+        self._harness.append(note(_GAP))
+        return True
 
     def tell_of_failure(self, problem: str) -> bool:
         """Whether that was news. It is not, until a checkpoint has been saved again."""

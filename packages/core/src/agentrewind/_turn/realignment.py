@@ -19,6 +19,8 @@ class Past:
     checkpoints: Sequence[CheckpointRecord]
     mark: Callable[[str], MarkRecord | None]
     has_message: Callable[[CheckpointRecord, str], bool]
+    has_replicas: bool = False
+    """Then the run is what reached the mirror, and the harness may have got further."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Realignment:
     """The checkpoint or mark that the environment must go to."""
     context_follows: bool = False
     """Whether the harness must then take up the run's context."""
+    drops_steps: bool = False
+    """Whether that takes back steps which the mirror never got."""
 
 
 type _Holding = Literal["nothing", "repeatable", "broken", "whole"]
@@ -49,6 +53,13 @@ class _Standing:
 
 def reconcile(past: Past, position: Position, *, crashed: bool) -> Realignment | Literal["new conversation"]:
     here, turn = _locate(past, position, crashed), past.state.turn
+    if past.has_replicas and turn.step is not None and _is_ahead_of_mirror(past, position, here, crashed):
+        if isinstance(turn.pending, ContextDue):
+            return Realignment()
+        chosen = position.transcript if isinstance(position, Token) and position.travelling else ()
+        if (target := _last_on_branch(past, chosen)) is None and (crashed or turn.phase != "saved"):
+            target = turn.step
+        return Realignment(target, context_follows=True, drops_steps=True)
     if not isinstance(here, _Standing):
         return here
 
@@ -79,6 +90,45 @@ def reconcile(past: Past, position: Position, *, crashed: bool) -> Realignment |
     return Realignment(None, here.lacks_context)
 
 
+def token_for(run_id: str, record: CheckpointRecord, *, has_replicas: bool) -> str:
+    """The number of a checkpoint that died with its replica is used again, so such a token says which it means."""
+    return f"{run_id}:{record.id}" + f":{round(record.created * 1e6):x}" * has_replicas
+
+
+def is_unknown(past: Past, position: Position, *, crashed: bool) -> bool:
+    """Whether the harness has been through steps that this run lacks."""
+    turn = past.state.turn
+    match position:
+        case Token(str(value)):
+            return _named_by(past, value) is None
+        case Mark(str(key), travelling) if not past.mark(key):
+            # A turn that is cut short, or has a rewind to follow, leaves the harness's last step unmarked.
+            is_unmarked = crashed or turn.phase == "tools running" or isinstance(turn.pending, ContextDue)
+            return travelling or not is_unmarked
+    return False
+
+
+def _is_ahead_of_mirror(past: Past, position: Position, here: object, crashed: bool) -> bool:
+    match position:
+        case Mark(str(key)):
+            return is_unknown(past, position, crashed=crashed) or (crashed and not past.mark(key))
+        case Token(str(value)) if is_unknown(past, position, crashed=crashed):
+            return value.startswith(f"{past.run_id}:")
+        case Token(_, messages) | Branch(messages) if crashed and isinstance(here, _Standing) and not here.is_elsewhere:
+            # Whatever these calls did, only the replica that died is sure to have it.
+            return any(each.calls for each in _since(messages, past.checkpoints[here.checkpoint].summary.last_message))
+    return False
+
+
+def _named_by(past: Past, token: str) -> int | None:
+    run_id, _, rest = token.partition(":")
+    number, _, stamp = rest.partition(":")
+    if run_id != past.run_id or int(number) >= len(past.checkpoints):
+        return None
+    record = past.checkpoints[int(number)]
+    return record.id if token == token_for(run_id, record, has_replicas=bool(stamp)) else None
+
+
 def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realignment | Literal["new conversation"]:
     turn = past.state.turn
     match position:
@@ -104,9 +154,13 @@ def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realig
     return _Standing(found, holds, turn.step not in (None, found), is_chosen)
 
 
-def _holding(messages: Sequence[Message], last_saved: str | None) -> _Holding:
+def _since(messages: Sequence[Message], last_saved: str | None) -> Sequence[Message]:
     ids = [message.id for message in messages]
-    since = messages[ids.index(last_saved) + 1 :] if last_saved in ids else messages
+    return messages[ids.index(last_saved) + 1 :] if last_saved in ids else messages
+
+
+def _holding(messages: Sequence[Message], last_saved: str | None) -> _Holding:
+    since = _since(messages, last_saved)
     if not (calls := {call.id for message in since for call in message.calls}):
         return "whole" if any(message.role == "assistant" for message in since) else "nothing"
     if any(message.role == "user" for message in since):
@@ -119,8 +173,7 @@ def _holding(messages: Sequence[Message], last_saved: str | None) -> _Holding:
 
 def _after_token(past: Past, token: Token) -> int | None:
     """A harness learns a checkpoint's number one step late, so its messages may have reached the next."""
-    run_id, _, number = (token.value or "").partition(":")
-    last = int(number) if run_id == past.run_id and int(number) < len(past.checkpoints) else None
+    last = _named_by(past, token.value or "")
     if last is None and (token.value or not token.travelling):
         return None
     indexes = {message.id: index for index, message in enumerate(token.transcript)}

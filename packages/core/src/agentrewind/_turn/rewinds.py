@@ -96,7 +96,7 @@ class Rewinds:
         ablated = run.config.ablate if record and record.kind in BY_THE_AGENT else []
         kept = {message.id for message in target.transcript}
         unseen = [each for each in _said_since(self._last_shown(due) or target, present) if each.id not in kept]
-        begun = ContextDue(due.rewind, due.origin, has_begun=True)
+        begun = ContextDue(due.rewind, due.origin, has_begun=True, drops_steps=due.drops_steps)
         with tolerated(run, "The store could not be written"):
             run.update_turn(lambda turn: replace(turn, pending=begun))
         if "context" in ablated:
@@ -106,6 +106,8 @@ class Rewinds:
             self._remark = harness.restore(target)
         self._followed = begun
         self._steps.has_reached(target)
+        if due.drops_steps:
+            harness.append(note(memory.steps_dropped(history)))
 
         told = memory.render(history, record, _holds(target.transcript)) if record and "memory" not in ablated else None
         if told:
@@ -132,7 +134,10 @@ class Rewinds:
 
     def realign(self, decision: Realignment) -> None:
         run, target = self._run, decision.environment
-        due = ContextDue() if decision.context_follows else None
+        due = ContextDue(drops_steps=decision.drops_steps) if decision.context_follows else None
+        if decision.drops_steps:
+            back_at = run.state.head if target is None else target
+            warn(run.name, f"The conversation was ahead of the mirror, so it goes back to checkpoint {back_at}.")
         if due:
             self._followed = None
         if target is None:
@@ -166,6 +171,9 @@ class Rewinds:
 
 def _holds(transcript: Sequence[Message]) -> memory.Holds:
     notes = [message.text for message in transcript if message.role == "note"]
+    # Between replicas a run comes back to a directory, and only the last word on that still holds.
+    latest = max((index for index, each in enumerate(notes) if memory.NEW_PLACE in each), default=0)
+    notes[:latest] = [each.replace(memory.NEW_PLACE, "") for each in notes[:latest]]
     return lambda text: any(text in each for each in notes)
 
 

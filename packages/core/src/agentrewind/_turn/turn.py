@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import wraps
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, Self
 
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._plugins import emit, warn
-from agentrewind._run import move, processes, queue, rewind
+from agentrewind._run import move, processes, queue, replicas, rewind
 from agentrewind._run.intents import complete_interrupted
 from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import Opener
@@ -19,15 +19,17 @@ from agentrewind._run.rewind import Request
 from agentrewind._run.tidying import Tidying
 from agentrewind._run.tolerance import tolerated
 from agentrewind._sandbox.workspace import PathName, Workspace, covers
+from agentrewind._store import tables
 from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import ContextDue
 from agentrewind._turn import answers, effects, ending, listing, requests
 from agentrewind._turn.answers import Answer, Answers
 from agentrewind._turn.context import Context, Message, ToolCall, awaits_results
 from agentrewind._turn.ending import Verdict
-from agentrewind._turn.harness import FromStore, Harness, Position
+from agentrewind._turn.handover import Handover
+from agentrewind._turn.harness import FromStore, Harness, Position, Token
 from agentrewind._turn.notices import Notices
-from agentrewind._turn.realignment import Past, reconcile
+from agentrewind._turn.realignment import Past, is_unknown, reconcile, token_for
 from agentrewind._turn.rewinds import Rewinds, note
 from agentrewind._turn.saved import run_to_resume
 from agentrewind._turn.scope import Scope
@@ -58,6 +60,8 @@ def _main_agents[**P, T](*, otherwise: Any, is_boundary: bool = False) -> Callab
             if is_boundary:
                 turn._work.wait_for_tools()
             with turn._work.lock:
+                if is_boundary:
+                    turn._handover.require_claim()
                 return method(turn, *args, **options)
 
         return guarded
@@ -73,6 +77,7 @@ class Turn:
         self.is_subagent = False
         self._run, self._workspace, self._harness, self._outer = run, workspace, harness, outer
         self._work = Work(run)
+        self._handover = Handover(run)
         self._steps = Steps(run)
         self._rewinds = Rewinds(run, harness, self._steps)
         tools = offered(run.config, workspace)
@@ -105,12 +110,12 @@ class Turn:
                 )
             return subagent
         position = harness.position()
-        if isinstance(position, FromStore):
-            run_to_resume(name, harness.name, store)
-        move.follow(name, workspace, store, config)
-        run = LiveRun(
-            name, workspace, store, Opener(config, harness.name, details or {}, protected), withheld, variables
-        )
+        opener = Opener(config, harness.name, details or {}, protected)
+        with replicas.taken_over(name, workspace, store, opener) as (opener, replica):
+            if isinstance(position, FromStore):
+                run_to_resume(name, harness.name, store)
+            move.follow(name, workspace, store, opener.config)
+            run = LiveRun(name, workspace, store, opener, withheld, variables, replica)
         try:
             turn, crashed = cls(run, workspace, harness, outer), run.turn.is_open
             _apply_queued(run)
@@ -122,8 +127,10 @@ class Turn:
             turn._realign(position, crashed=crashed)
             with tolerated(run, "Other people's changes could not be saved before this turn"):
                 run.set_agent_active(True, lambda state: replace(state, is_open=True, ending=None))
+            turn._handover.secure()
         except BaseException:
-            run.close()
+            with suppress(RewindError):
+                run.close()
             raise
         return turn
 
@@ -154,11 +161,13 @@ class Turn:
                 outcome, self._answers.reason_to_give_up = "rewound", None
             elif not (
                 self._rewinds.pass_on_remark()
+                or self._notices.tell_of_gap(context)
                 or self._remind_once(context)
                 or self._save_step(context)
                 or self._rewinds.take_up_restore()
             ):
                 self._last_reminder = None
+                self._handover.secure(at_step=True)
                 return outcome
         return "enter again"
 
@@ -178,12 +187,14 @@ class Turn:
                     return False
                 self._work.begin()
                 effects.record(self._run, call)
+                self._handover.secure()
                 return True
 
         return Scope(begin, around=self._hosting_tool(pauses))
 
     def answer(self, call: ToolCall, siblings: Sequence[ToolCall] = (), stop: threading.Event | None = None) -> Answer:
         """Run one of AgentRewind's own tools. `siblings` is the whole batch, and `stop` ends a command."""
+        self._handover.require_claim()
         if call.tool == SHELL:
             return answers.shell(self.shells, call, stop)
         if self.is_subagent:
@@ -205,6 +216,7 @@ class Turn:
             return verdict
         self._work.wait_for_tools()
         with self._work.lock:
+            self._handover.require_claim()
             reason, self._answers.reason_to_give_up = self._answers.reason_to_give_up, None
             if reason or (by_model and self.config.checks and not self._rewinds.is_asked):
                 self._work.begin_command()
@@ -238,10 +250,12 @@ class Turn:
             with work.lock:
                 if run.closed or run.state.restoring:
                     return
-                with tolerated(run, "The files could not be saved at the end of the turn"):
+                # Without the claim, the workspace may be another replica's by now.
+                self._handover.require_claim()
+                with self._at_the_end("The files could not be saved at the end of the turn"):
                     run.set_agent_active(False)
                 processes.stop(run)
-                with tolerated(run, "The end of the turn could not be saved"):
+                with self._at_the_end("The end of the turn could not be saved"):
                     phase = work.phase_at_close(run.turn.phase, tool_interrupted)
                     run.update_turn(lambda turn: replace(turn, is_open=False, phase=phase))
                     _apply_queued(run)
@@ -320,8 +334,10 @@ class Turn:
     @_main_agents(otherwise=None)
     def token(self) -> str | None:
         """Names the last checkpoint. Keep it with the conversation, for the next turn's `Token`."""
-        step = None if self._steps.is_new else self._run.turn.step
-        return None if step is None else f"{self._run.history.run.id}:{step}"
+        history, step = self._run.history, None if self._steps.is_new else self._run.turn.step
+        if step is None:
+            return None
+        return token_for(history.run.id, history.checkpoints[step], has_replicas=self.config.replicas)
 
     @property
     def last_mark(self) -> str | None:
@@ -331,6 +347,7 @@ class Turn:
     def mark(self, key: str) -> None:
         """One of the harness's own steps is about to run. Remember the environment, for a later `Mark`."""
         run = self._run
+        self._handover.require_claim()
         if key != run.turn.mark and not isinstance(run.turn.pending, ContextDue):
             with tolerated(run, "The files could not be saved at this step"), run.working():
                 state, files = run.observe()
@@ -363,6 +380,10 @@ class Turn:
         finally:
             _current.reset(outer)
 
+    def _at_the_end(self, failure: str) -> AbstractContextManager[None]:
+        """What is not saved cannot reach the next replica, so there the turn fails, and counts as cut short."""
+        return nullcontext() if self._run.replica else tolerated(self._run, failure)
+
     def _save_step(self, context: Context) -> bool:
         """Whether that led to a change of the context. No tool may run before a conversation's first checkpoint."""
         try:
@@ -390,13 +411,25 @@ class Turn:
             transcript = saved_context(history, record.context).transcript if record.context else ()
             return any(message.id == id for message in transcript)
 
-        past = Past(history.run.id, state, history.checkpoints, history.mark, has_message)
+        past = Past(history.run.id, state, history.checkpoints, history.mark, has_message, self.config.replicas)
         decision = reconcile(past, position, crashed=crashed)
         self._steps.is_new = decision == "new conversation"
+        goes_back = decision != "new conversation" and decision.drops_steps
+        if not (goes_back or self._rewinds.due) and is_unknown(past, position, crashed=crashed):
+            self._report_gap(position)
         if decision != "new conversation":
             self._rewinds.realign(decision)
         elif isinstance(position, FromStore):
             raise RewindError(f"The run {self.name} has no conversation to resume.")
+
+    def _report_gap(self, position: Position) -> None:
+        """A conversation that was copied from another run of this store starts a run of its own, as it should."""
+        run = self._run
+        named = (position.value or "").partition(":")[0] if isinstance(position, Token) else ""
+        with run.working():
+            is_copy = tables.runs(run.store.db, "id = ? AND id != ?", named, run.history.run.id)
+        if not is_copy:
+            self._notices.history_is_elsewhere()
 
 
 def _apply_queued(run: LiveRun) -> None:

@@ -39,7 +39,7 @@ def fork(store: Store, source: str, number: int, place: Destination, name: str, 
         rewind = RewindRecord(len(run.rewinds), time.time(), "fork", head, number, lesson, Facts(), new_tag())
         turn = TurnState(step=number, pending=ContextDue(rewind.id, number)) if settings.harness else TurnState()
         state = RunState(number, target.context, target.files, shell=ShellState(shell_at(store, target)), turn=turn)
-        config = {key: value for key, value in settings.config.items() if key != "mirror"}
+        config = {key: value for key, value in settings.config.items() if key not in ("mirror", "replicas")}
         settings = replace(settings, config=config, inherited_effects=len(run.effects))
         row = replace(row, id=uuid.uuid4().hex, name=name, state=state, settings=settings)
         return settle(store, replace(run, row=row, rewinds=[*run.rewinds, rewind]), place, is_here=True)

@@ -21,7 +21,7 @@ from agentrewind._sandbox.guest.rules import literal
 from agentrewind._sandbox.workspace import reach
 from agentrewind._store import blobs, dropped
 from agentrewind._store.objects import Ref
-from agentrewind._store.records import CheckpointRecord, Span
+from agentrewind._store.records import CheckpointRecord, MarkRecord, Span
 from agentrewind._store.store import Store
 from agentrewind._store.verify import Inspection
 from agentrewind._text import some
@@ -31,8 +31,12 @@ _WHOLE = ScanSettings(journal=False)
 
 
 class Rebasing:
-    def __init__(self, store: Store, old: str | None, new: str, *, is_here: bool) -> None:
-        """`old` is None if paths stay as they are, as in a container. Unless `is_here`, nothing is read from it."""
+    def __init__(self, store: Store, old: str | None, new: str, *, is_here: bool, is_copy: bool = True) -> None:
+        """`old` is None if paths stay as they are, as in a container. Unless `is_here`, nothing is read from it.
+
+        A copy has none of the original's processes. A replica may, as it goes on with the run itself.
+        """
+        self._is_copy = is_copy
         self._store, self._trees, self._old, self._new = store, Trees(store.objects), old, new
         read = cache(self._read_repository) if is_here else lambda _: None
         self._git = OwnGit(self._trees, os.fsencode(old or "/"), os.fsencode(new), read)
@@ -60,6 +64,10 @@ class Rebasing:
             # Kept as it is, it would lead into the original as soon as the damage was mended.
             self._dropped.append(str(record.id))
             return dropped.emptied(self._store.objects, record)
+
+    def mark(self, record: MarkRecord) -> MarkRecord:
+        files, parts = self.files(record.files), self._parts(record.parts)
+        return replace(record, files=files, parts=parts, foreign=self.spans(record.foreign))
 
     def files(self, ref: Ref) -> Ref:
         if ref not in self._files:
@@ -97,7 +105,8 @@ class Rebasing:
 
     def _parts(self, ref: Ref | None) -> Ref | None:
         states = blobs.read_json(self._store.objects, ref) if ref else {}
-        states.pop("processes", None)
+        if self._is_copy:
+            states.pop("processes", None)
         if "shell" in states:
             states["shell"] = self.shell(states["shell"])
         return blobs.put_json(self._store.objects, states) if states else None

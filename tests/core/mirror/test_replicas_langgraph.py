@@ -1,0 +1,131 @@
+"""Replicas of a LangGraph agent, which share its checkpointer."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from agentrewind import RewindError
+from tests.core.mirror import postgres, seaweed
+from tests.core.mirror.replicas import Network
+from tests.langgraph_adapter import agents
+from tests.oracle import listing
+from tests.script import Failure, ScriptedModel, assert_no_orphans, everything, last, meanwhile, rewind, sh
+
+CUT_SHORT, ELSEWHERE = "The last turn was cut short", "not in this store"
+each_adapter = pytest.mark.parametrize("build", [agents.with_middleware, agents.own_graph], ids=["middleware", "graph"])
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
+
+
+def names(directory):
+    return sorted(os.listdir(directory))
+
+
+def results(request):
+    return [each for each in request["messages"] if each["role"] == "tool"]
+
+
+@pytest.mark.xdist_group("s3")
+def test_two_servers_alternate_and_one_outlives_the_other(endpoint, key, model, tmp_path):
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+    config = {"mirror": f"s3://{seaweed.BUCKET}/{tmp_path.name}", "replicas": True, "claim_timeout": 3}
+    one, two, seen = tmp_path / "one", tmp_path / "two", {}
+    one.mkdir()
+    with ExitStack() as stack:
+        database = stack.enter_context(postgres.serving())
+        with PostgresSaver.from_conn_string(database) as saver:
+            saver.setup()
+
+        def start(workspace):
+            command = [sys.executable, "-m", "tests.core.mirror.server", model.url, database, workspace]
+            variables = os.environ | {"AWS_ENDPOINT_URL": endpoint, "AGENTREWIND_STORE": f"{workspace}-store"}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            server = subprocess.Popen(
+                [*command, json.dumps(config)], cwd=Path(__file__).parents[3], env=variables, **pipes
+            )
+            stack.enter_context(server)
+            stack.callback(server.kill)
+            return server
+
+        def turn(server, text, *script):
+            model.script += script
+            print(text, file=server.stdin, flush=True)
+            return server.stdout.readline().strip()
+
+        first, second = start(one), start(two)
+        done = meanwhile(lambda: seen.update(first=listing(one)), "Done.")
+        assert turn(first, "Write a plan.", sh("echo plan > plan"), done) == "finished"
+        assert turn(second, "Build it.", sh("cat plan; echo code > code"), "Done.") == "finished"
+        assert last(model.requests[-1]) == "plan\n"
+        assert turn(first, "Test it.", sh("cat code; rm plan"), sh("touch half; kill -9 $PPID")) == ""
+        assert last(model.requests[-1]) == "code\n"
+        assert first.wait() == -signal.SIGKILL
+
+        woken = meanwhile(lambda: seen.update(woken=names(two)), rewind(1, "Keep the plan."))
+        done = meanwhile(lambda: seen.update(rewound=listing(two)), "Done.")
+        assert turn(second, "Are you there?", woken, done) == "finished"
+
+    *_, after_kill, after_rewind = model.requests
+    assert_no_orphans(after_kill)
+    assert CUT_SHORT in everything(after_kill)
+    assert "Test it." in everything(after_kill)
+    assert "Are you there?" in everything(after_kill)
+    # The step that removed the plan was on its way to the mirror. It is in both places, or in neither.
+    assert (len(results(after_kill)), seen["woken"]) in [(3, ["code"]), (2, ["code", "plan"])]
+    assert after_rewind["messages"][:-1] == model.requests[1]["messages"]
+    assert "Keep the plan." in last(after_rewind)
+    assert "Are you there?" in last(after_rewind)
+    assert seen["rewound"] == seen["first"]
+
+
+@pytest.fixture
+def take_turn(build, model, tmp_path, monkeypatch):
+    saver = InMemorySaver()
+
+    def take(replica, config, text, *script, directory=None):
+        workspace = tmp_path / (directory or replica)
+        workspace.mkdir(exist_ok=True)
+        monkeypatch.setenv("AGENTREWIND_STORE", str(tmp_path / f"{replica}-store"))
+        model.script += script
+        build(model.url, workspace, saver, config).invoke(text and agents.task(text), agents.thread())
+        return names(workspace)
+
+    return take
+
+
+@each_adapter
+@pytest.mark.parametrize(("end", "text"), [("Done.", "Fourth."), (Failure(400), None)], ids=["message", "resume"])
+def test_a_thread_that_is_ahead_of_the_mirror_goes_back(take_turn, model, url, monkeypatch, end, text):
+    config, network = {"mirror": url, "replicas": True, "claim_timeout": 1}, Network(monkeypatch)
+    take_turn("a", config, "First.", sh("touch one"), "Done.")
+    assert take_turn("b", config, "Second.", sh("touch two"), "Done.") == ["one", "two"]
+    with pytest.raises(RewindError, match=r"not in the mirror|has run out"):
+        take_turn("a", config, "Third.", meanwhile(network.cut, sh("touch lost")), sh("touch more"), end)
+    model.script.clear()
+    assert take_turn("b", config, text, "Done.") == ["one", "two"]
+    said = everything(model.requests[-1])
+    assert [said.count(each) for each in ("Third.", CUT_SHORT, "Fourth.")] == [1, 1, bool(text)]
+    assert len(results(model.requests[-1])) == 2
+    assert take_turn("a", config, "Fifth.", rewind(1), "Done.") == ["one"]
+    assert len(results(model.requests[-1])) == 1
+    assert ELSEWHERE not in "".join(map(everything, model.requests))
+
+
+@each_adapter
+def test_without_replicas_a_thread_that_moves_is_told_each_time(take_turn, model, warnings):
+    for replica, moves in (("a", 0), ("b", 1), ("b", 1), ("a", 2)):
+        take_turn(replica, None, "Go on.", sh("touch file"), "Done.", directory="shared")
+        assert everything(model.requests[-1]).count(ELSEWHERE) == moves
+        assert sum(ELSEWHERE in each for each in warnings()) == moves
