@@ -6,21 +6,26 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 from langgraph_sdk import get_sync_client
 
+from tests.core.mirror.support import eventually
 from tests.langgraph_adapter.agents import task
-from tests.script import ScriptedModel, last, rewind, sh
+from tests.script import ScriptedModel, last, meanwhile, rewind, sh
 
 GRAPHS = """
+from langgraph_swarm import create_swarm
 from tests.langgraph_adapter import agents
 
 middleware = agents.with_middleware({url!r}, ".", None)
 rewindable = agents.own_graph({url!r}, ".", None)
+team = create_swarm([agents.with_middleware({url!r}, ".", None, name="a")], default_active_agent="a").compile()
 """
 
 pytestmark = pytest.mark.xdist_group("dev-server")
@@ -40,7 +45,7 @@ def server(tmp_path_factory):
     command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload", "--port", str(port)]
     with ScriptedModel() as model, (outside / "log").open("w") as log:
         (project / "graphs.py").write_text(GRAPHS.format(url=model.url))
-        graphs = {name: f"./graphs.py:{name}" for name in ("middleware", "rewindable")}
+        graphs = {name: f"./graphs.py:{name}" for name in ("middleware", "rewindable", "team")}
         (project / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
         process = subprocess.Popen(command, cwd=project, env=environment, stdout=log, stderr=log, process_group=0)
         try:
@@ -56,7 +61,7 @@ def server(tmp_path_factory):
 
 def ready(client):
     try:
-        return len(client.assistants.search()) == 2
+        return len(client.assistants.search()) == 3
     except httpx.TransportError:
         return False
 
@@ -87,3 +92,49 @@ def test_time_travel_through_the_api_brings_the_files_along(server, graph):
     state = next(each for each in history if len(each["values"].get("messages", ())) == 3)
     client.runs.wait(thread, graph, checkpoint=state["checkpoint"])
     assert (project / graph).read_text() == "1\n"
+
+
+@pytest.mark.parametrize("graph", ["middleware", "team"])
+def test_a_run_that_the_server_rolls_back_takes_its_files_along(server, graph):
+    client, model, project = server
+    thread, log = client.threads.create()["thread_id"], project / f"{graph}.log"
+
+    @contextmanager
+    def stuck_after(word):
+        is_asked, may_reply = threading.Event(), threading.Event()
+        model.script += [sh(f"echo {word} >> {log}"), meanwhile(lambda: is_asked.set() or may_reply.wait(60), "Late.")]
+        run = client.runs.create(thread, graph, input=task())
+        assert is_asked.wait(60)
+        try:
+            yield run["run_id"]
+        finally:
+            may_reply.set()
+
+    with stuck_after("first") as run:
+        assert log.exists()
+        client.runs.cancel(thread, run, action="rollback")
+        eventually(lambda: not log.exists())
+
+    model.script += [sh(f"echo kept >> {log}"), "Done."]
+    client.runs.wait(thread, graph, input=task())
+    with stuck_after("later"):
+        (project / f"{graph}.mine").touch()
+        model.script += [sh(f"cat {log}"), "Done."]
+        client.runs.wait(thread, graph, input=task("Instead."), multitask_strategy="rollback")
+    assert last(model.requests[-1]).split() == ["kept"]
+    assert "later" not in str(model.requests[-1])
+    assert (project / f"{graph}.mine").exists()
+
+
+def test_a_thread_that_the_server_has_lost_or_interrupted_keeps_its_files(server):
+    client, model, project = server
+    thread = client.threads.create()["thread_id"]
+    is_asked, may_reply = threading.Event(), threading.Event()
+    model.script += [sh("touch precious"), meanwhile(lambda: is_asked.set() or may_reply.wait(60), "Late."), "Done."]
+    run = client.runs.create(thread, "middleware", input=task())
+    assert is_asked.wait(60)
+    client.runs.cancel(thread, run["run_id"], wait=True)
+    may_reply.set()
+    client.threads.delete(thread)
+    client.runs.wait(thread, "middleware", input=task(), if_not_exists="create")
+    assert (project / "precious").exists()

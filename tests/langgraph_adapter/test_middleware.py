@@ -1,6 +1,7 @@
 import operator
 import os
 import threading
+from contextlib import suppress
 from typing import Annotated, Any, NotRequired
 
 import pytest
@@ -15,8 +16,9 @@ from langchain.agents.middleware import (
     ToolCallLimitMiddleware,
 )
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import StructuredTool, tool
 from langgraph.channels import Topic
+from langgraph.errors import GraphRecursionError
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
@@ -229,3 +231,18 @@ def test_an_application_names_its_run_and_keeps_its_secrets(model, workspace, mo
     assert (saved_run("mine").harness, saved_run("mine").details) == ("my app", {"model": "m"})
     with pytest.raises(RewindError, match="name different runs"):
         RewindMiddleware(workspace, run="mine", resume="other")
+
+
+@pytest.mark.parametrize("limit", [24, 25])
+def test_the_recursion_limit_allows_as_many_model_calls_as_without_it(model, workspace, limit):
+    def calls(middleware, steps):
+        model.requests.clear()
+        model.script[:] = [*(Call("look", {"at": number}) for number in range(steps)), "Done."]
+        look = StructuredTool.from_function(lambda at: at, name="look", description="Look.")
+        with suppress(GraphRecursionError):
+            create_agent(chat(model.url), [look], middleware=middleware).invoke(task(), {"recursion_limit": limit})
+            return "ended", len(model.requests)
+        return "stopped", len(model.requests)
+
+    for steps in (11, 12):
+        assert calls([RewindMiddleware(workspace)], steps) == calls([], steps)

@@ -1,34 +1,46 @@
 """The harness for one invocation of an agent that has the middleware."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AnyMessage, HumanMessage
 from langgraph.config import get_stream_writer
 
+from agentrewind import RewindError
 from agentrewind.adapter import Context, FromStore, Message, Token, ToolCall, Turn
-from agentrewind_langgraph import _messages
+from agentrewind_langgraph import _history, _messages, _storage
 from agentrewind_langgraph._file_tools import FILES
-from agentrewind_langgraph._host import Host
-from agentrewind_langgraph._internals.graphs import Invocation
+from agentrewind_langgraph._host import Host, current_host
+from agentrewind_langgraph._internals.nesting import AgentLoop
 from agentrewind_langgraph._settings import Settings
 from agentrewind_langgraph._shells import ToolWatch
 from agentrewind_langgraph._state import StateCodec
+from agentrewind_langgraph._teams import Member
 
-_TOKEN, _RUN, _STATUS = "rewind_token", "rewind_run", "rewind_status"
+_TOKEN, _RUN, _VISIT, _STATUS = "rewind_token", "rewind_run", "rewind_visit", "rewind_status"
+_BEFORE_THE_FIRST_STEP = 20
+"""No more checkpoints than this lie between a turn's input and its first label."""
+
+_opened: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+"""The runs that agents have opened, by the loop of the outermost graph."""
 
 type State = Mapping[str, Any]
 type Update = dict[str, Any]
 
 
 class AgentHost(Host):
-    def __init__(self, settings: Settings, call: Invocation) -> None:
-        super().__init__(settings, call)
+    def __init__(self, settings: Settings, loop: AgentLoop, settings_of: Callable[[object], Settings | None]) -> None:
+        super().__init__(settings, call := loop.invocation())
+        self._loop, self._settings_of = loop, settings_of
+        self._outermost = loop.root.identity
+        self._member: Member | None = None
         self.model_may_end = True
         """Whether an end that comes now is the model's own choice, and not a limit's."""
         self.offered: set[str] = set()
         """The names of the turn's tools."""
-        self._codec = StateCodec(call.channels, call.checkpointer, {_TOKEN, _RUN, _STATUS, *settings.carry})
+        self._codec = StateCodec(call.channels, call.checkpointer, {_TOKEN, _RUN, _VISIT, _STATUS, *settings.carry})
         self._state: State = {}
         """As the present hook was given it."""
         self._restored: State | None = None
@@ -40,20 +52,36 @@ class AgentHost(Host):
     # What the core asks.
 
     def position(self) -> Token | FromStore:
-        if self._settings.resumes and not self._state.get(_TOKEN):
-            return FromStore()
-        return Token(self._state.get(_TOKEN), _messages.transcript(self.messages), self._call.is_travelling)
+        transcript = _messages.transcript(self.messages)
+        here = Token(self._state.get(_TOKEN), transcript, self._call.is_travelling)
+        if self._member and self._member.is_arriving:
+            here = self._member.position(transcript) or Token()
+        return FromStore() if self._settings.resumes and not here.value else here
 
     def kept_label(self) -> str | None:
-        return self._state.get(_RUN)
+        if self._member:
+            return self._member.label_for(self._place_key)
+        if self._state.get(_RUN) or not self._call.is_travelling:
+            return self._state.get(_RUN)
+        labels = (
+            each.checkpoint["channel_values"].get(_RUN) for each in _history.newest(self._call, _BEFORE_THE_FIRST_STEP)
+        )
+        return next(filter(None, labels), None)
 
     def save(self) -> Context:
         values = self._values()
         self._saved = _objects(values)
-        return self._codec.save(values)
+        context = self._codec.save(values)
+        return replace(context, pointer=self._member.pointer) if self._member else context
 
     def check(self, context: Context) -> None:
         self._codec.load(context, self._state)
+        # After a person's rewind between turns the files have gone back already, so the rest follows as far as it can.
+        if self._member and not self.turn.rewind_due and (cause := self._member.left_behind(context)):
+            raise RewindError(
+                f"That checkpoint is from before the work was last handed to this agent, and {cause}, "
+                "so only a part could go back. Choose a checkpoint from since then."
+            )
 
     def restore(self, context: Context) -> str | None:
         restored = self._codec.load(context, self._state)
@@ -61,7 +89,12 @@ class AgentHost(Host):
         if kept := self._file_tools.kept(self.messages, self._state.get(FILES) or {}, past):
             restored[FILES] = {name: data for name, data in (past | kept).items() if data is not None}
         self._restored, self._appended = restored, []
-        return self._file_tools.remark(kept)
+        remarks = [self._file_tools.remark(kept)]
+        if self._member:
+            if cause := self._member.left_behind(context):
+                remarks.append(f"Not all of the team has gone back, as {cause}.")
+            self._member.restored(context)
+        return " ".join(filter(None, remarks)) or None
 
     def append(self, message: Message) -> None:
         self._appended.append(_messages.native(message))
@@ -71,16 +104,24 @@ class AgentHost(Host):
 
     # What the hooks ask.
 
-    def enter(self, state: State) -> Turn:
+    def enter(self, state: State, *, is_starting: bool = False) -> Turn:
         """Whichever hook comes first opens the turn, as an invocation may resume at any node."""
         with self._lock:
             self._require_running()
             self._state, self._restored, self._appended = state, None, []
             if not self._is_open:
+                if not current_host():
+                    self._require_whole_step()
+                    self._join_team(is_starting)
                 self._open(has_middleware=True)
+                self._watch_for_rollback()
                 self.offered = {each["name"] for each in self.turn.tools}
                 self._report_reviews(self.messages)
             return self.turn
+
+    def before_agent(self, state: State) -> Update | None:
+        self.enter(state, is_starting=True)
+        return self._update({}) if self._member else None
 
     def before_model(self, state: State) -> Update | None:
         self.model_may_end = (turn := self.enter(state)).gave_up
@@ -112,9 +153,49 @@ class AgentHost(Host):
         verdict = self.enter(state).finish(by_model=by_model)
         return self._update({_STATUS: verdict.status} if verdict.over else {"jump_to": "model"})
 
+    def end(self, error: BaseException | None) -> None:
+        """The agent's loop has ended."""
+        with self._lock:
+            try:
+                if self._member and self._is_open:
+                    self._member.advance(self._place_key, self.run_label, self.turn.token)
+                    self._member.leave(error)
+            finally:
+                self.close(error=None if self._loop.parent else error)
+
     @property
     def messages(self) -> Sequence[Any]:
         return self._state.get("messages") or ()
+
+    def _require_whole_step(self) -> None:
+        """A subagent that goes on from its middle needs the files of that moment, which only the present has."""
+        if not (named := self._loop.named_below()):
+            return
+        ids = {each.checkpoint["id"] for each in _history.newest(self._call, 2)}
+        # Naming a checkpoint makes a fork, which may have been written by now.
+        later = {each for each in ids - {self._loop.checkpoint_id} if each > self._loop.first_checkpoint_id}
+        if later or not _storage.is_present(self._call, named):
+            raise RewindError(
+                "That checkpoint is inside a subagent, which is one step to AgentRewind, so the files of that moment "
+                "were not saved. Nothing was run. Go to a checkpoint of the main agent instead."
+            )
+        self._call = replace(self._call, checkpoint_id=None)
+
+    def _join_team(self, is_starting: bool) -> None:
+        """Agents that work side by side have a run each. So does one whose state has a run of its own already."""
+        loop, visit = self._loop, self._state.get(_VISIT)
+        has_own_run = self._state.get(_TOKEN) and not visit
+        if loop.parent and loop.is_alone and loop.thread == loop.root.thread and not has_own_run:
+            self._member = Member(loop, self._call, self._settings, self._settings_of, None if is_starting else visit)
+            self._namespace = ()
+
+    def _watch_for_rollback(self) -> None:
+        """Only the outermost graph learns of one. It leads to where the first agent in each run began."""
+        if self._loop.parent and not self.turn.is_subagent:
+            opened = _opened.setdefault(self._loop.root.key, set())
+            if self.turn.name not in opened:
+                opened.add(self.turn.name)
+                self._loop.root.at_exit(lambda error: self.close(error=error))
 
     def _values(self) -> State:
         values = self._restored or self._codec.rewound(self._state)
@@ -129,6 +210,8 @@ class AgentHost(Host):
             more |= {"messages": self._appended}
         if self._state.get(_RUN) != self.run_label:
             more |= {_RUN: self.run_label}
+        if self._member:
+            more |= {_VISIT: self._member.advance(self._place_key, self.run_label, self.turn.token)}
         return more | {_TOKEN: self.turn.token}
 
 

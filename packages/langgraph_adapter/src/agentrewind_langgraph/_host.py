@@ -1,10 +1,12 @@
 """What the middleware and `rewindable` share: an invocation's turn, and how the code inside it finds that."""
 
+import logging
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,11 +15,11 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Interrupt
 
 from agentrewind import RewindError
-from agentrewind.adapter import Answer, Harness, ToolCall, Turn
+from agentrewind.adapter import Answer, Context, Harness, Mark, Message, Position, Token, ToolCall, Turn
 from agentrewind_langgraph import _interrupts, _messages, _places, _run_names, _storage
 from agentrewind_langgraph._file_tools import FileTools
 from agentrewind_langgraph._internals.executions import wrap_backends
-from agentrewind_langgraph._internals.graphs import Invocation
+from agentrewind_langgraph._internals.graphs import Invocation, is_rollback
 from agentrewind_langgraph._places import key_of
 from agentrewind_langgraph._sessions import Sessions
 from agentrewind_langgraph._settings import Settings
@@ -27,6 +29,19 @@ from agentrewind_langgraph._threads import BlockingCallbacks
 _SECONDS_FOR_A_TURN_TO_END = 2
 _last_in_workspace: WeakValueDictionary[str, "Host"] = WeakValueDictionary()
 host_of_tool: ContextVar["Host | None"] = ContextVar("agentrewind_host", default=None)
+_FIRST_CHECKPOINT = Token(travelling=True)
+
+
+class _Door:
+    """Of one workspace. A server may start a thread's next run while it is still rolling the last one back."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.last_in: int | None = None
+
+
+_doors: WeakValueDictionary[str, _Door] = WeakValueDictionary()
+_doors_lock = threading.Lock()
 
 
 class Host(Harness):
@@ -35,6 +50,8 @@ class Host(Harness):
     turn: Turn
     run_label: str
     sessions: Sessions
+    _place_key: str
+    _door: _Door
     _file_tools: FileTools
     """These are there once `open` has returned."""
 
@@ -43,6 +60,12 @@ class Host(Harness):
         self._settings, self._call = settings, call
         self._lock = threading.RLock()
         self._is_open = False
+        self._namespace = call.namespace
+        """The subgraph whose run it is."""
+        self._outermost = id(self)
+        """The same for all agents in one invocation of a team."""
+        self._beginning: Position | None = None
+        """Where the files were before this invocation. None until there is something to go back to."""
         self._after_the_turn = ExitStack()
         self._closed = threading.Event()
         self._interrupts: Sequence[Interrupt] = ()
@@ -70,14 +93,15 @@ class Host(Harness):
             raise KeyboardInterrupt
         return answer
 
-    def close(self, *, tool_interrupted: bool = False) -> None:
+    def close(self, *, tool_interrupted: bool = False, error: BaseException | None = None) -> None:
+        """`error` is what has ended the outermost graph. If the server drops this invocation, its files go too."""
         with self._lock:
-            try:
-                with self._after_the_turn:
-                    if self._is_open:
-                        self.turn.close(tool_interrupted=tool_interrupted)
-            finally:
-                self._closed.set()
+            if self._is_open and is_rollback(error):
+                with self._door.lock:
+                    self._close(tool_interrupted)
+                    self._roll_back()
+            else:
+                self._close(tool_interrupted)
 
     def tool_raised(self, call_id: str, error: BaseException) -> None:
         """LangGraph says which call asked a person only as it pauses, and not when the answer comes."""
@@ -91,6 +115,7 @@ class Host(Harness):
         # Before the first call to a sandbox, which shows where in its backend commands are run.
         wrap_backends()
         place = _places.reach(named, call.event_loop)
+        self._place_key = key_of(place)
         self._file_tools = FileTools(call.tools, named, place)
         self.sessions = Sessions(call.tools, place, has_middleware=has_middleware)
         self._after_the_turn.callback(self.sessions.close)
@@ -98,25 +123,62 @@ class Host(Harness):
         # An async stream that its reader has left is closed only a moment later.
         if not outer and (earlier := _last_in_workspace.get(key_of(place))):
             earlier._closed.wait(_SECONDS_FOR_A_TURN_TO_END)
-        label = _run_names.choose(settings, place, call.thread, call.namespace, self.kept_label())
+        label = _run_names.choose(settings, place, call.thread, self._namespace, self.kept_label())
         run, self.run_label = label.name, str(label)
-        self.turn = Turn.open(
-            run,
-            self.sessions.workspace(run, settings.store),
-            self,
-            store=settings.store,
-            config=settings.config,
-            protected=_storage.own_files(call, place),
-            details=settings.details,
-            withheld=settings.withheld,
-            inside=outer.turn if outer else None,
-        )
-        self._is_open = True
+        with _doors_lock:
+            self._door = _doors.setdefault(key_of(place), _Door())
+        with nullcontext() if outer else self._door.lock:
+            self.turn = Turn.open(
+                run,
+                self.sessions.workspace(run, settings.store),
+                self,
+                store=settings.store,
+                config=settings.config,
+                protected=_storage.own_files(call, place),
+                details=settings.details,
+                withheld=settings.withheld,
+                inside=outer.turn if outer else None,
+            )
+            self._is_open = True
+            if not self.turn.is_subagent:
+                self._door.last_in = self._outermost
         if self.turn.is_subagent:
             return
         _last_in_workspace[key_of(place)] = self
+        if token := self.turn.token:
+            here = self.position()
+            self._beginning = (
+                replace(here, travelling=True) if isinstance(here, Token | Mark) else Token(token, (), True)
+            )
         if call.resume is not None and call.checkpointer:
             self._interrupts = _storage.last_interrupts(call)
+
+    def _close(self, tool_interrupted: bool) -> None:
+        try:
+            with self._after_the_turn:
+                if self._is_open and not self._closed.is_set():
+                    if self._beginning is None and self.turn.token:
+                        self._beginning = _FIRST_CHECKPOINT
+                    self.turn.close(tool_interrupted=tool_interrupted)
+        finally:
+            self._closed.set()
+
+    def _roll_back(self) -> None:
+        """In a turn of its own, as in a team the agent's may have ended long ago."""
+        if self._beginning is None:
+            return
+        settings, call = replace(self._settings, run=self.turn.name), replace(self._call, input=None)
+        try:
+            if self._door.last_in != self._outermost:
+                raise RewindError("Another turn has begun in that workspace.")
+            with closing(_Rollback(settings, call, self._beginning)) as rollback:
+                rollback.open()
+        except RewindError as failure:
+            logging.getLogger("agentrewind").warning(
+                "AgentRewind: the server has rolled back a turn of %s, whose files may stay. %s",
+                self.turn.name,
+                failure,
+            )
 
     def _require_running(self) -> None:
         """A thread of a cancelled invocation may come late."""
@@ -127,6 +189,32 @@ class Host(Harness):
         if self._interrupts:
             calls = _messages.last_calls(_messages.transcript(messages))
             self.turn.person_answered(*_interrupts.overruled(self._interrupts, self._call.resume, calls))
+
+
+class _Rollback(Host):
+    """Opening its turn is all that it does, as that brings the files to its position."""
+
+    messages = ()
+
+    def __init__(self, settings: Settings, call: Invocation, goal: Position) -> None:
+        super().__init__(settings, call)
+        self._goal = goal
+
+    def open(self) -> None:
+        with self._lock:
+            self._open(has_middleware=True)
+
+    def position(self) -> Position:
+        return self._goal
+
+    def save(self) -> None:
+        return None
+
+    def restore(self, context: Context) -> None:
+        raise RewindError("The server has dropped this conversation.")
+
+    def append(self, message: Message) -> None:
+        raise RewindError("The server has dropped this conversation.")
 
 
 def current_host() -> Host | None:

@@ -20,9 +20,9 @@ from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource, ToolCall
 from agentrewind_langgraph._agent_host import AgentHost, Update
 from agentrewind_langgraph._host import ModelWait, host_of_tool
-from agentrewind_langgraph._internals.graphs import Loop
+from agentrewind_langgraph._internals.nesting import AgentLoop
 from agentrewind_langgraph._places import PathName, Workspace
-from agentrewind_langgraph._settings import checked_settings
+from agentrewind_langgraph._settings import Settings, checked_settings
 from agentrewind_langgraph._shells import ToolWatch
 from agentrewind_langgraph._threads import in_thread
 from agentrewind_langgraph._tools import is_chosen_by_config, rewind_tools
@@ -44,6 +44,7 @@ register_configure_hook(_tool_watch, inheritable=False)
 class RewindState(AgentState[Any]):
     rewind_token: NotRequired[Annotated[str | None, PrivateStateAttr]]
     rewind_run: NotRequired[Annotated[str | None, PrivateStateAttr]]
+    rewind_visit: NotRequired[Annotated[str | None, PrivateStateAttr]]
     rewind_status: NotRequired[Annotated[str | None, OmitFromInput]]
 
 
@@ -89,20 +90,20 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         self._lock = threading.Lock()
         self.tools = rewind_tools(self._settings.config, shell=shell)
 
-    def before_agent(self, state: RewindState, runtime: Runtime[Any]) -> None:
+    def before_agent(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
         """Opens the turn, so that what other middleware writes from here on is the agent's."""
-        self._host().enter(state)
+        return self._host_of_node().before_agent(state)
 
-    async def abefore_agent(self, state: RewindState, runtime: Runtime[Any]) -> None:
-        await in_thread(self._host().enter, state)
+    async def abefore_agent(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
+        return await in_thread(self._host_of_node().before_agent, state)
 
     @hook_config(can_jump_to=["end"])
     def before_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
-        return self._host().before_model(state)
+        return self._host_of_node().before_model(state)
 
     @hook_config(can_jump_to=["end"])
     async def abefore_model(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
-        return await in_thread(self._host().before_model, state)
+        return await in_thread(self._host_of_node().before_model, state)
 
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
         host = self._host()
@@ -155,19 +156,28 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
-        return self._host().after_agent(state)
+        return self._host_of_node().after_agent(state)
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: RewindState, runtime: Runtime[Any]) -> Update | None:
-        return await in_thread(self._host().after_agent, state)
+        return await in_thread(self._host_of_node().after_agent, state)
+
+    def _host_of_node(self) -> AgentHost:
+        """These hooks are nodes of the graph, and must not use up the agent's `recursion_limit`."""
+        AgentLoop().allow_a_step()
+        return self._host()
 
     def _host(self) -> AgentHost:
-        loop = Loop()
+        loop = AgentLoop()
         with self._lock:
             if loop.identity not in self._hosts:
-                self._hosts[loop.identity] = AgentHost(self._settings, loop.invocation())
-                loop.at_exit(lambda: self._hosts.pop(loop.identity).close())
+                self._hosts[loop.identity] = AgentHost(self._settings, loop, _settings_of)
+                loop.at_exit(lambda error: self._hosts.pop(loop.identity).end(error))
             return self._hosts[loop.identity]
+
+
+def _settings_of(middleware: object) -> Settings | None:
+    return middleware._settings if isinstance(middleware, RewindMiddleware) else None
 
 
 @contextmanager

@@ -37,11 +37,11 @@ def choose(settings: Settings, place: Place, thread: Any, namespace: Sequence[st
     owner, where = "|".join(identity), f"sandbox:{place.workdir}" if isinstance(place, Remote) else key_of(place)
     if settings.run is not None:
         return RunLabel(settings.run, "", where)
-    if thread is None:
-        return RunLabel(run_name("langgraph"), "", where)
     earlier = RunLabel.parse(kept)
     if earlier and earlier.owner == owner and (earlier.where == where or settings.has_replicas):
         return RunLabel(earlier.name, owner, where)
+    if thread is None:
+        return RunLabel(run_name("langgraph"), owner, where)
     name = run_name(str(thread), key_of(place), *identity)
     if isinstance(place, Remote) or (settings.has_replicas and isinstance(place, str)):
         # A run of that name which has gone on elsewhere is another conversation's, and must not be brought back.

@@ -1,6 +1,7 @@
 """The inside of a graph and its loop."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ def require_internals() -> None:
         "langgraph._internal._constants:CONFIG_KEY_DURABILITY",
         "langgraph._internal._constants:CONFIG_KEY_READ",
         "langgraph._internal._constants:CONFIG_KEY_RUNTIME",
+        "langgraph._internal._constants:CONFIG_KEY_SEND",
         "langgraph._internal._constants:CONFIG_KEY_TASK_ID",
         "langgraph._internal._typing:MISSING",
         "langgraph.channels:LastValue.value",
@@ -73,10 +75,10 @@ class Invocation:
 class Loop:
     """LangGraph's loop around the calling node. Middleware has no public way to its channels or its end."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Mapping[str, Any] | None = None) -> None:
         from langgraph._internal._constants import CONFIG_KEY_CALL
 
-        call = get_config()["configurable"].get(CONFIG_KEY_CALL)
+        call = (config or get_config())["configurable"].get(CONFIG_KEY_CALL)
         schedule: Any = getattr(call, "keywords", {}).get("schedule_task")
         require_private_api(TESTED, "schedule_task.__self__", of=SimpleNamespace(schedule_task=schedule))
         self._loop: Any = schedule.__self__
@@ -102,16 +104,31 @@ class Loop:
             event_loop=asyncio.get_running_loop() if isinstance(loop.stack, AsyncExitStack) else None,
         )
 
-    def at_exit(self, callback: Callable[[], None]) -> None:
-        """Runs last, when the loop's tasks have ended and its checkpoints are written."""
+    def at_exit(self, callback: Callable[[BaseException | None], None]) -> None:
+        """Runs last, when the loop's tasks have ended and its checkpoints are written, with what has ended it."""
         stack = self._loop.stack
         earlier = stack.pop_all()
+
+        def end(kind: object, error: BaseException | None, traceback: object) -> None:
+            callback(error)
+
         if isinstance(stack, AsyncExitStack):
-            stack.push_async_callback(in_thread, callback)
+            stack.push_async_exit(lambda *raised: in_thread(end, *raised))
             stack.push_async_exit(earlier)
         else:
-            stack.callback(callback)
+            stack.push(end)
             stack.push(earlier)
+
+
+def is_rollback(error: BaseException | None) -> bool:
+    """Whether LangGraph's server has cancelled the run, and is about to delete its checkpoints.
+
+    Only this tells such a thread from one that was lost or reused. The server cancels with its reason as the message.
+    """
+    reason = getattr(sys.modules.get("langgraph_api.errors"), "UserRollback", ())
+    while error and not any(isinstance(each, reason) for each in (error, *error.args)):
+        error = error.__context__
+    return error is not None
 
 
 def calling_node() -> tuple[list[Any], Callable[[list[str]], dict[str, Any]]]:

@@ -1,0 +1,256 @@
+"""Agents that hand off to each other share the thread's run."""
+
+import asyncio
+import os
+from typing import NotRequired
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, before_agent
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
+from langgraph_supervisor import create_supervisor
+from langgraph_swarm import SwarmState, create_handoff_tool, create_swarm
+
+from agentrewind import RewindError
+from agentrewind_langgraph import RewindMiddleware
+from tests.command import in_process
+from tests.langgraph_adapter.agents import chat, deep_agent, shell_in, task, thread
+from tests.langgraph_adapter.test_threads import runs
+from tests.script import Call, assert_no_orphans, everything, last, rewind, sh
+
+pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+
+
+def to(name):
+    return Call(f"transfer_to_{name}", {})
+
+
+def member(model, workspace, name, *tools, more=()):
+    middleware = [RewindMiddleware(workspace), *more]
+    return create_agent(chat(model.url), [shell_in(workspace), *tools], middleware=middleware, name=name)
+
+
+def swarm(model, workspace, saver, more=(), **options):
+    pairs = (("alice", "bob"), ("bob", "alice"))
+    members = [member(model, workspace, me, create_handoff_tool(agent_name=other), more=more) for me, other in pairs]
+    return create_swarm(members, default_active_agent="alice", **options).compile(checkpointer=saver)
+
+
+def supervised(model, workspace, saver):
+    members = [member(model, workspace, name) for name in ("alice", "bob")]
+    return create_supervisor(members, model=chat(model.url)).compile(checkpointer=saver)
+
+
+def files(workspace):
+    return sorted(os.listdir(workspace))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_swarm_rewinds_across_hand_offs_and_turns(model, workspace, saver, is_async):
+    team = swarm(model, workspace, saver)
+
+    def turn(text):
+        return asyncio.run(team.ainvoke(task(text), thread())) if is_async else team.invoke(task(text), thread())
+
+    model.script += [sh("touch good"), sh("touch bad"), to("bob"), sh("touch worse"), "Done."]
+    turn("First.")
+    assert files(workspace) == ["bad", "good", "worse"]
+    model.script += [rewind(1, "LESSON"), to("alice"), "Mended.", "Still here."]
+    turn("Second.")
+    turn("Third.")
+    assert files(workspace) == ["good"]
+    before = model.requests[1]["messages"]
+    for request in model.requests[6:]:
+        assert request["messages"][: len(before)] == before
+        assert [everything(request).count(each) for each in ("LESSON", "Second.", "Done.")] == [1, 1, 0]
+        assert_no_orphans(request)
+    assert len(runs()) == 1
+
+
+def test_a_supervisor_forgets_the_work_that_a_rewind_has_undone(model, workspace, saver):
+    team = supervised(model, workspace, saver)
+    model.script += [to("alice"), sh("touch a"), "Made a.", to("bob"), sh("touch b"), "Made b.", "All done."]
+    team.invoke(task(), thread())
+    assert files(workspace) == ["a", "b"]
+    model.script += [to("bob"), rewind(0, "LESSON"), sh("touch c"), "Made c.", "Better."]
+    team.invoke(task("Second."), thread())
+    assert files(workspace) == ["c"]
+    told = everything(model.requests[-1])
+    assert [each in told for each in ("Made a.", "Made b.", "LESSON", "Second.", "Made c.")] == [0, 0, 1, 1, 1]
+    assert_no_orphans(model.requests[-1])
+    assert len(runs()) == 1
+
+
+def test_a_rewind_within_a_workers_own_work_keeps_the_others(model, workspace):
+    model.script += [to("alice"), sh("touch a"), "Made a.", to("bob"), sh("touch b"), rewind(2), "No b.", "Done."]
+    supervised(model, workspace, None).invoke(task())
+    assert files(workspace) == ["a"]
+    assert model.requests[6]["messages"][:-1] == model.requests[4]["messages"]
+    assert "Lesson" not in everything(model.requests[7])
+    assert len(runs()) == 1
+
+
+class Planned(SwarmState):
+    plan: NotRequired[str]
+
+
+def test_a_rewind_that_would_leave_the_teams_state_behind_is_refused(model, workspace, saver):
+    model.script += [sh("touch a"), to("bob"), sh("touch b"), rewind(0), rewind(2), "Done."]
+    swarm(model, workspace, saver, state_schema=Planned).invoke(task(), thread())
+    assert "The rewind failed" in last(model.requests[4]) and "also has `plan`" in last(model.requests[4])
+    assert files(workspace) == ["a"]
+
+
+@pytest.mark.parametrize("state", [SwarmState, Planned])
+def test_a_persons_rewind_between_turns_reaches_the_team(model, workspace, saver, state):
+    team = swarm(model, workspace, saver, state_schema=state)
+    model.script += [sh("touch a"), to("bob"), sh("touch b"), "Made b.", "Seen.", "Done."]
+    team.invoke(task(), thread())
+    in_process("rewind", runs()[0]["name"], 1, "--lesson", "Not b.")
+    team.invoke(task("Second."), thread())
+    team.invoke(task("Third."), thread())
+    told = everything(model.requests[-1])
+    assert [each in told for each in ("Made b.", "Not b.", "Second.", "`plan`")] == [0, 1, 1, state is Planned]
+    assert files(workspace) == ["a"]
+
+
+def test_a_rewind_and_a_rejection_outlast_interrupts(model, workspace, saver):
+    team = swarm(model, workspace, saver, [HumanInTheLoopMiddleware({"shell": True})])
+    model.script += [sh("touch a"), to("bob"), sh("touch b"), rewind(0), sh("touch c"), "Done."]
+    team.invoke(task(), thread())
+    for decision in ({"type": "approve"}, {"type": "reject", "message": "NEVER B"}, {"type": "approve"}):
+        result = team.invoke(Command(resume={"decisions": [decision]}), thread())
+    assert "NEVER B" in last(model.requests[4])
+    assert [each.type for each in result["messages"]] == ["human", "human", "ai", "tool", "ai"]
+    assert files(workspace) == ["c"]
+
+
+def test_work_that_never_reached_the_team_is_taken_back(model, workspace, saver):
+    team = swarm(model, workspace, saver, [HumanInTheLoopMiddleware({"transfer_to_bob": True})])
+    model.script += [sh("touch a"), to("bob"), sh("touch b"), "Made b.", sh("touch c"), to("bob"), "Done."]
+    for expected in (["a"], ["b"], ["b", "c"], ["b"]):
+        team.invoke(task(), thread())
+        assert files(workspace) == expected
+
+
+def test_time_travel_in_the_team_brings_the_files_along(model, workspace, saver):
+    team = supervised(model, workspace, saver)
+    model.script += [to("alice"), sh("touch a"), "Made a.", to("bob"), sh("touch b"), "Made b.", "All done."]
+    team.invoke(task(), thread())
+    history = list(team.get_state_history(thread()))
+    for node, expected in (("bob", ["a", "new"]), ("alice", ["new"])):
+        model.script += [sh("touch new"), "Made it.", "All done."]
+        team.invoke(None, next(each for each in history if each.next == (node,)).config)
+        assert files(workspace) == expected
+    model.script += [to("bob"), "Seen.", "All done."]
+    team.invoke(task("More."), history[0].config)
+    assert files(workspace) == ["a", "b"]
+
+
+def test_a_pause_between_two_agents_in_one_node_loses_no_work(model, workspace, saver):
+    alice, bob = (member(model, workspace, name) for name in ("alice", "bob"))
+
+    def both(state):
+        done = alice.invoke(state)
+        interrupt("Go on?")
+        return {"messages": bob.invoke({"messages": done["messages"]})["messages"]}
+
+    team = StateGraph(MessagesState).add_node(both).add_edge(START, "both").compile(checkpointer=saver)
+    model.script += [sh("touch a"), "Made a.", sh("touch b"), "Made b."]
+    team.invoke(task(), thread())
+    team.invoke(Command(resume="Yes."), thread())
+    assert files(workspace) == ["a", "b"]
+    assert len(runs()) == 1
+
+
+def test_agents_in_different_directories_have_a_run_each(model, tmp_path, saver):
+    builder = StateGraph(MessagesState).add_edge(START, "alice").add_edge("alice", "bob")
+    for name in ("alice", "bob"):
+        (tmp_path / name).mkdir()
+        builder.add_node(name, member(model, tmp_path / name, name))
+    team = builder.compile(checkpointer=saver)
+    model.script += [sh("touch a"), "Done.", sh("touch b"), "Done.", "Done.", rewind(0), "Done."]
+    team.invoke(task(), thread())
+    team.invoke(task(), thread())
+    assert "another workspace" in last(model.requests[-1])
+    assert (files(tmp_path / "alice"), files(tmp_path / "bob"), len(runs())) == (["a"], ["b"], 2)
+
+
+def test_a_new_conversation_with_an_old_thread_id_takes_nothing_back(model, workspace):
+    @before_agent
+    def pause(state, runtime):
+        if state["messages"][-1].text == "Pause.":
+            interrupt("Go on?")
+
+    model.script += [sh("touch a"), "Done.", "Done."]
+    swarm(model, workspace, InMemorySaver()).invoke(task(), thread())
+    team = swarm(model, workspace, InMemorySaver(), [pause])
+    team.invoke(task("Pause."), thread())
+    team.invoke(task(), thread())
+    assert files(workspace) == ["a"]
+
+
+def test_agents_side_by_side_keep_out_of_each_others_runs(model, tmp_path, saver):
+    builder = StateGraph(MessagesState)
+    for name in ("alice", "bob"):
+        (tmp_path / name).mkdir()
+        builder.add_node(name, member(model, tmp_path / name, name)).add_edge(START, name)
+    model.script += [sh("touch x"), "Done."] * 2
+    builder.compile(checkpointer=saver).invoke(task(), thread(max_concurrency=1))
+    assert not [each for each in saver.list(thread()) if "rewind_team" in each.metadata]
+    assert len(runs()) == 2
+
+
+STEPS = [sh("echo 1 >> log"), sh("echo 2 >> log"), "Did it."]
+DELEGATE = Call("task", {"description": "Do it.", "subagent_type": "general-purpose"})
+
+
+def inside(saver, count):
+    """The address of the last checkpoint in a subgraph that has so many messages, as `get_state` gives one."""
+    saved = [each for each in saver.list(thread()) if each.config["configurable"]["checkpoint_ns"]]
+    found = next(each for each in saved if len(each.checkpoint["channel_values"].get("messages", ())) == count)
+    address = found.config["configurable"]
+    places = found.metadata["parents"] | {address["checkpoint_ns"]: address["checkpoint_id"]}
+    return {"configurable": address | {"checkpoint_map": places}}
+
+
+def assert_aligned(request, workspace):
+    lines = (workspace / "log").read_text().split() if (workspace / "log").exists() else []
+    assert lines == [each for each in "12" if f"echo {each}" in str(request)]
+
+
+@pytest.mark.parametrize("kind", ["member", "subagent"])
+def test_time_travel_into_a_subgraph_brings_the_files_to_where_it_goes_on(model, workspace, saver, kind):
+    inner = {"name": "general-purpose", "description": "Works.", "runnable": worker(model, workspace)}
+    graph = (
+        swarm(model, workspace, saver)
+        if kind == "member"
+        else deep_agent(model.url, workspace, saver, subagents=[inner])
+    )
+    model.script += STEPS if kind == "member" else [DELEGATE, *STEPS, "Done."]
+    graph.invoke(task(), thread())
+    model.requests.clear()
+    model.script += ["Done.", "Done."]
+    graph.invoke(None, inside(saver, 3))
+    assert_aligned(model.requests[0], workspace)
+
+
+def worker(model, workspace, **options):
+    return create_agent(chat(model.url), [shell_in(workspace)], **options)
+
+
+def test_the_middle_of_a_subagent_is_refused_unless_it_is_the_present(model, workspace, saver):
+    approving = worker(model, workspace, middleware=[HumanInTheLoopMiddleware({"shell": True})])
+    inner = {"name": "general-purpose", "description": "Works.", "runnable": approving}
+    graph = deep_agent(model.url, workspace, saver, subagents=[inner])
+    approval = Command(resume={"decisions": [{"type": "approve"}]})
+    model.script += [DELEGATE, *STEPS, "Done."]
+    graph.invoke(task(), thread())
+    first = inside(saver, 2)
+    graph.invoke(approval, first)
+    graph.invoke(approval, inside(saver, 4))
+    with pytest.raises(RewindError, match="inside a subagent, which is one step"):
+        graph.invoke(approval, first)
+    assert (workspace / "log").read_text() == "1\n2\n"
