@@ -1,5 +1,6 @@
 """Replicas of a LangGraph agent, which share its checkpointer."""
 
+import asyncio
 import json
 import os
 import signal
@@ -9,14 +10,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 
 from agentrewind import RewindError
 from tests.core.mirror import postgres, seaweed
 from tests.core.mirror.replicas import Network
 from tests.langgraph_adapter import agents
 from tests.oracle import listing
-from tests.script import Failure, ScriptedModel, assert_no_orphans, everything, last, meanwhile, rewind, sh
+from tests.script import Call, Failure, ScriptedModel, assert_no_orphans, everything, last, meanwhile, rewind, sh
 
 CUT_SHORT, ELSEWHERE = "The last turn was cut short", "not in this store"
 each_adapter = pytest.mark.parametrize("build", [agents.with_middleware, agents.own_graph], ids=["middleware", "graph"])
@@ -106,7 +109,9 @@ def take_turn(build, model, tmp_path, monkeypatch):
 
 
 @each_adapter
-@pytest.mark.parametrize(("end", "text"), [("Done.", "Fourth."), (Failure(400), None)], ids=["message", "resume"])
+@pytest.mark.parametrize(
+    ("end", "text"), [("Done.", "Fourth."), (Failure(400, "No."), None)], ids=["message", "resume"]
+)
 def test_a_thread_that_is_ahead_of_the_mirror_goes_back(take_turn, model, url, monkeypatch, end, text):
     config, network = {"mirror": url, "replicas": True, "claim_timeout": 1}, Network(monkeypatch)
     take_turn("a", config, "First.", sh("touch one"), "Done.")
@@ -129,3 +134,31 @@ def test_without_replicas_a_thread_that_moves_is_told_each_time(take_turn, model
         take_turn(replica, None, "Go on.", sh("touch file"), "Done.", directory="shared")
         assert everything(model.requests[-1]).count(ELSEWHERE) == moves
         assert sum(ELSEWHERE in each for each in warnings()) == moves
+
+
+@each_adapter
+def test_one_replica_pauses_and_another_resumes_and_travels_in_time(build, model, url, tmp_path, monkeypatch):
+    @tool
+    def ask() -> str:
+        """Ask the user."""
+        return interrupt("May I?")
+
+    def on(replica, given, config):
+        (tmp_path / replica).mkdir(exist_ok=True)
+        monkeypatch.setenv("AGENTREWIND_STORE", str(tmp_path / f"{replica}-store"))
+        graph = build(model.url, tmp_path / replica, saver, {"mirror": url, "replicas": True}, tools=[ask])
+        asyncio.run(graph.ainvoke(given, config))
+        return graph
+
+    saver = InMemorySaver()
+    model.script += [sh("touch one"), sh("touch two"), Call("ask", {}), sh("touch three"), "Done.", "Done again."]
+    on("a", agents.task(), agents.thread())
+    graph = on("b", Command(resume="Yes."), agents.thread())
+    assert names(tmp_path / "b") == ["one", "three", "two"]
+    assert results(model.requests[3])[-1]["content"] == "Yes."
+    history = graph.get_state_history(agents.thread())
+    early = next(each for each in history if each.next == ("model",) and len(each.values["messages"]) == 3)
+    on("c", None, early.config)
+    assert names(tmp_path / "c") == ["one"]
+    assert len(results(model.requests[-1])) == 1
+    assert CUT_SHORT not in "".join(map(everything, model.requests))

@@ -12,7 +12,7 @@ from agentrewind._mirror.errors import ClaimLost, Conflict, Unsound
 from agentrewind._mirror.fetch import Fetch
 from agentrewind._mirror.ledger import cache_file
 from agentrewind._mirror.mirror import Mirror
-from agentrewind._mirror.push import Pusher
+from agentrewind._mirror.push import Pusher, Sent
 from agentrewind._mirror_address import Address
 from agentrewind._plugins import warn
 from agentrewind._store.state import RunRow
@@ -59,10 +59,12 @@ class Replica:
         if self._pushing:
             self._pushing[1].notify()
 
-    def flush(self) -> None:
+    def flush(self, *, is_last: bool = False) -> None:
         assert self._pushing
         try:
-            self._push(self._pushing[0])
+            # Earlier in the turn, the next step may still mend that.
+            if self._push(self._pushing[0]).lacks_present and is_last:
+                raise RewindError("The store has lost some of its data. See `agentrewind verify`.")
         except ClaimLost:
             raise
         except RewindError as error:
@@ -79,7 +81,7 @@ class Replica:
         try:
             if pushing:
                 pushing[1].stop()
-                self.flush()
+                self.flush(is_last=True)
             try:
                 claim.release()
             except RewindError as error:
@@ -90,10 +92,9 @@ class Replica:
                 with suppress(OSError):
                     self._last_claim(self._run_id).write_text(str(claim.number))
 
-    def _push(self, pusher: Pusher) -> None:
+    def _push(self, pusher: Pusher) -> Sent:
         with closing(Store(self._store, create=False)) as store:
-            if pusher.push(store).lacks_present:
-                raise RewindError("The store has lost some of its data. See `agentrewind verify`.")
+            return pusher.push(store)
 
     def _last_claim(self, run_id: str) -> Path:
         """Spares a listing of all the claims that there ever were."""
