@@ -254,3 +254,15 @@ def test_the_middle_of_a_subagent_is_refused_unless_it_is_the_present(model, wor
     with pytest.raises(RewindError, match="inside a subagent, which is one step"):
         graph.invoke(approval, first)
     assert (workspace / "log").read_text() == "1\n2\n"
+
+
+def test_a_thread_whose_older_checkpoints_were_pruned_keeps_its_files(model, workspace, saver):
+    team = supervised(model, workspace, saver)
+    model.script += [to("alice"), sh("touch a"), "Made a.", "Done.", "No need to ask.", to("bob"), "Seen.", "Done."]
+    team.invoke(task(), thread())
+    team.invoke(task(), thread())
+    for checkpoints in saver.storage["1"].values():
+        for each in sorted(checkpoints)[:-1]:
+            del checkpoints[each]
+    team.invoke(task(), thread())
+    assert files(workspace) == ["a"]

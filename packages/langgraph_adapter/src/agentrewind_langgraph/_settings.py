@@ -29,7 +29,7 @@ class Settings:
 
     @property
     def has_replicas(self) -> bool:
-        return bool(dict(self.config or {}).get("replicas"))
+        return bool(self.config and self.config.replicas)
 
 
 def checked_settings(

@@ -43,15 +43,22 @@ def recall(root: Invocation, start: str, *, is_resuming: bool) -> list[Note]:
     """As of the team's checkpoint `start`. `is_resuming` says that what agents have done since then still counts."""
     if not root.checkpointer or not (some := _history.with_metadata(root, _STAMPED, limit=1)):
         return []
-    counts = is_resuming
+    counts, saved = is_resuming, None
     for saved in _storage.lineage(replace(root, checkpoint_id=start)):
         # An agent may have finished in an invocation that then stopped before the team's next checkpoint.
         if counts and (inside := _history.with_metadata(root, {_STEP: saved.checkpoint["id"]})):
-            return _of(max(inside, key=lambda each: each.checkpoint["id"]))
+            return _newest(inside)
         if _NOTES in saved.metadata:
             return _of(saved)
         counts = saved.metadata.get("source") == "loop"
-    return [replace(each, token=None, was_cut=False) for each in _of(some[0])]
+    if saved and not saved.parent_config and (root.is_travelling or saved.metadata.get("step", 0) <= 0):
+        return [replace(each, token=None, was_cut=False) for each in _of(some[0])]
+    # The thread's history has been pruned, so nothing shows that its latest work was left behind.
+    return _newest(_history.with_metadata(root, _STAMPED))
+
+
+def _newest(stamped: Iterable[CheckpointTuple]) -> list[Note]:
+    return _of(max(stamped, key=lambda each: each.checkpoint["id"]))
 
 
 def _of(saved: CheckpointTuple) -> list[Note]:
