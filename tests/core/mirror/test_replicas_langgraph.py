@@ -97,12 +97,12 @@ def test_two_servers_alternate_and_one_outlives_the_other(endpoint, key, model, 
 def take_turn(build, model, tmp_path, monkeypatch):
     saver = InMemorySaver()
 
-    def take(replica, config, text, *script, directory=None):
+    def take(replica, config, text, *script, directory=None, tools=()):
         workspace = tmp_path / (directory or replica)
         workspace.mkdir(exist_ok=True)
         monkeypatch.setenv("AGENTREWIND_STORE", str(tmp_path / f"{replica}-store"))
         model.script += script
-        build(model.url, workspace, saver, config).invoke(text and agents.task(text), agents.thread())
+        build(model.url, workspace, saver, config, tools=tools).invoke(text and agents.task(text), agents.thread())
         return names(workspace)
 
     return take
@@ -126,6 +126,24 @@ def test_a_thread_that_is_ahead_of_the_mirror_goes_back(take_turn, model, url, m
     assert take_turn("a", config, "Fifth.", rewind(1), "Done.") == ["one"]
     assert len(results(model.requests[-1])) == 1
     assert ELSEWHERE not in "".join(map(everything, model.requests))
+
+
+@each_adapter
+def test_a_new_message_drops_the_call_that_a_replica_died_in(take_turn, model, url, monkeypatch):
+    @tool
+    def deploy() -> str:
+        """Deploy."""
+        network.cut()
+        raise ZeroDivisionError
+
+    # As an effect, the call is in the mirror before it runs.
+    config = {"mirror": url, "replicas": True, "claim_timeout": 1, "effects": [{"tool": "deploy"}]}
+    network = Network(monkeypatch)
+    with pytest.raises(RewindError, match=r"not in the mirror|has run out"):
+        take_turn("a", config, "First.", sh("touch one"), Call("deploy", {}), tools=[deploy])
+    assert take_turn("b", config, "Second.", "Done.") == ["one"]
+    said = everything(model.requests[-1])
+    assert [said.count(each) for each in (CUT_SHORT, "still stands: deploy(", "Second.")] == [1, 1, 1]
 
 
 @each_adapter

@@ -48,6 +48,12 @@ class Context:
         return cls(transcript, value["state"], value["pointer"])
 
 
+def has_orphans(transcript: Sequence[Message]) -> bool:
+    """Whether the conversation has gone on past a call that got no result."""
+    answered = {message.answers for message in transcript}
+    return not awaits_results(transcript) and any(call.id not in answered for each in transcript for call in each.calls)
+
+
 def awaits_results(transcript: Sequence[Message]) -> bool:
     """Then no note can be added, as nothing may come between a call and its result."""
     return bool(transcript and transcript[-1].calls)

@@ -24,12 +24,12 @@ from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import ContextDue
 from agentrewind._turn import answers, effects, ending, listing, requests
 from agentrewind._turn.answers import Answer, Answers
-from agentrewind._turn.context import Context, Message, ToolCall, awaits_results
+from agentrewind._turn.context import Context, Message, ToolCall, awaits_results, has_orphans
 from agentrewind._turn.ending import Verdict
 from agentrewind._turn.handover import Handover
-from agentrewind._turn.harness import FromStore, Harness, Position, Token
+from agentrewind._turn.harness import FromStore, Harness, Mark, Position, Token
 from agentrewind._turn.notices import Notices
-from agentrewind._turn.realignment import Past, is_unknown, reconcile, token_for
+from agentrewind._turn.realignment import Past, Realignment, is_unknown, reconcile, token_for
 from agentrewind._turn.rewinds import Rewinds, note
 from agentrewind._turn.saved import run_to_resume
 from agentrewind._turn.scope import Scope
@@ -84,6 +84,7 @@ class Turn:
         self._notices = Notices(run, harness, self._rewinds, tools)
         self._answers = Answers(run, self._work, self._steps, self._rewinds, tools)
         self._last_reminder: str | None = None
+        self._may_hold_dead_step = False
         self.shells = Shells(run, self._work)
 
     @classmethod
@@ -154,7 +155,7 @@ class Turn:
         outcome: Boundary = "ready"
         # Each change to the context starts over, so that the checkpoint has what the model will get.
         while context := self._harness.save():
-            if self._rewinds.take_up_requests(context):
+            if self._rewinds.take_up_requests(context) or self._drop_dead_step(context):
                 continue
             if due := self._rewinds.due:
                 self._rewinds.follow(due, context)
@@ -395,6 +396,14 @@ class Turn:
             return not awaits_results(context.transcript) and self._notices.tell_of_failure(problem)
         return self._notices.checkpoint_saved(context) if is_new_step else False
 
+    def _drop_dead_step(self, context: Context) -> bool:
+        """A `Mark` does not tell whether a dead replica's calls will run again, or new input has cut them off."""
+        is_possible, self._may_hold_dead_step = self._may_hold_dead_step, False
+        if not is_possible or self._rewinds.due or not has_orphans(context.transcript):
+            return False
+        self._rewinds.realign(Realignment(self._run.turn.step, context_follows=True, drops_steps=True))
+        return True
+
     def _remind_once(self, context: Context) -> bool:
         """A harness that drops the reminder at once must not be sent round for ever."""
         reminder = self._rewinds.reminder(context.transcript)
@@ -419,6 +428,8 @@ class Turn:
             self._report_gap(position)
         if decision != "new conversation":
             self._rewinds.realign(decision)
+            has_died = crashed and past.has_replicas and state.turn.step is not None
+            self._may_hold_dead_step = has_died and isinstance(position, Mark)
         elif isinstance(position, FromStore):
             raise RewindError(f"The run {self.name} has no conversation to resume.")
 
