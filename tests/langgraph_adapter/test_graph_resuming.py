@@ -16,7 +16,6 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send
 
 from agentrewind import RewindError, Run
-from agentrewind.adapter import store_size
 from agentrewind_langgraph import rewind_tools, rewindable
 from agentrewind_langgraph._graph_state import GraphCodec
 from tests.core.files.support import texts
@@ -218,10 +217,13 @@ def test_a_resume_needs_a_new_thread_a_plain_input_and_a_run_of_a_graph(model, w
     assert len(model.requests) == 1
 
 
-def test_the_store_grows_in_step_with_the_conversation(model, workspace):
-    graph, sizes = counting(model, workspace), [0]
-    for _ in range(3):
-        model.script += [*[sh("head -c 6000 /dev/urandom | base64")] * 6, "Done."]
-        graph.invoke(task(), thread())
-        sizes.append(store_size())
-    assert sizes[3] - sizes[2] < 1.5 * (sizes[2] - sizes[1]) < 400_000
+def test_a_step_stores_what_it_adds_and_not_the_conversation_again(model, workspace, store):
+    def stored():
+        return sum(path.stat().st_size for path in store.rglob("*.pack"))
+
+    graph = counting(model, workspace)
+    model.script += ["Done.", *(sh(f"echo {number}") for number in range(8)), "Done."]
+    graph.invoke({"messages": [("user", os.urandom(1000).hex()) for _ in range(100)]}, thread())
+    before = stored()
+    graph.invoke(task(), thread())
+    assert before > 100_000 and stored() - before < before

@@ -76,7 +76,7 @@ class RewindableGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self.rewind_settings = rewind_settings
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        call, is_cut = _Stream(self, input, config, options, None), True
+        call = _Stream(self, input, config, options, None)
         try:
             following: Leg | Fork | None = call.first_leg()
             while leg := following:
@@ -93,13 +93,14 @@ class RewindableGraph(CompiledStateGraph[Any, Any, Any, Any]):
                     if call.control.callers.drain_requested:
                         raise
                     following = call.host.drained()
-            is_cut = False
-        finally:
-            call.host.close(tool_interrupted=is_cut)
+        except BaseException as error:
+            call.host.close(tool_interrupted=True, error=error)
+            raise
+        call.host.close()
         yield from call.events()
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        call, is_cut = _Stream(self, input, config, options, asyncio.get_running_loop()), True
+        call = _Stream(self, input, config, options, asyncio.get_running_loop())
         try:
             following: Leg | Fork | None = await in_thread(call.first_leg)
             while leg := following:
@@ -120,9 +121,10 @@ class RewindableGraph(CompiledStateGraph[Any, Any, Any, Any]):
                     if call.control.callers.drain_requested:
                         raise
                     following = await in_thread(call.host.drained)
-            is_cut = False
-        finally:
-            await in_thread(call.host.close, tool_interrupted=is_cut)
+        except BaseException as error:
+            await in_thread(call.host.close, tool_interrupted=True, error=error)
+            raise
+        await in_thread(call.host.close)
         for each in call.events():
             yield each
 
