@@ -10,6 +10,7 @@ import pytest
 from blake3 import blake3
 
 from agentrewind import RewindConfig, RewindError, Run
+from agentrewind._environment.files.snapshot import Snapshot
 from agentrewind._run import identity
 from agentrewind._run.history import History
 from agentrewind._store import tables
@@ -32,7 +33,7 @@ def thread():
 
 @pytest.fixture
 def config(url):
-    return {"mirror": url, "replicas": True, "claim_timeout": 1}
+    return {"mirror": url, "replicas": True}
 
 
 @pytest.fixture
@@ -48,7 +49,8 @@ def b(tmp_path, thread, config):
 
 
 @pytest.fixture
-def network(monkeypatch):
+def network(monkeypatch, config):
+    config["claim_timeout"] = 1
     return Network(monkeypatch)
 
 
@@ -73,7 +75,10 @@ def told(thread, text):
 def dies_after_two_steps(replica, thread, network):
     """The mirror gets the turn's first checkpoint, and no more."""
     turn = replica.open("Second.")
-    network.cut()
+    # The last that the mirror hears is that changes are not the agent's.
+    with turn.waiting():
+        turn._run.replica.flush()
+        network.cut()
     thread.step(turn, replica.writing("lost", "1"))
     thread.step(turn, replica.writing("lost", "2"))
     with pytest.raises(RewindError, match=r"not in the mirror|has run out"):
@@ -193,7 +198,8 @@ def test_the_config_can_say_that_the_directory_is_shared(a, b, config, monkeypat
         assert b.files() == {"one": "by hand"}
 
 
-def test_a_second_replica_is_refused_while_the_first_is_live(a, b, thread):
+def test_a_second_replica_is_refused_while_the_first_is_live(a, b, thread, config):
+    config["claim_timeout"] = 5
     with a.turn() as turn:
         with pytest.raises(RewindError, match=f"Another replica \\(process {os.getpid()} on .* nothing was run"):
             b.open()
@@ -313,9 +319,8 @@ def test_what_gc_has_dropped_here_is_fetched_again(a, b, thread):
     with b.open("Wait.") as turn, turn.tool(call := thread.call("edit")):
         b.writing("draft", "in no checkpoint")()
     thread.result(call)
-    (b.workspace / "draft").unlink()
-    with Run.open("job", b.workspace, b.store) as run:
-        run.checkpoint()
+    with thread.open("job", b.workspace, store=b.store, config=b.config) as turn:
+        thread.step(turn, (b.workspace / "draft").unlink)
     agentrewind("gc", "--store", b.store)
     a.writes(again="in no checkpoint")
     with b.turn():
@@ -339,7 +344,7 @@ def test_an_unsafe_mirror_is_refused(b, url, tmp_path):
     assert run_names(b) == []
 
 
-def test_a_root_outside_the_workspace_is_never_written(b, url, tmp_path):
+def test_a_root_outside_the_workspace_is_not_taken_from_the_mirror(b, url, tmp_path):
     forgery, outside = Forgery(url), tmp_path / "outside"
     outside.mkdir()
     forgery.run["workspace"] = str(b.workspace)
@@ -347,9 +352,25 @@ def test_a_root_outside_the_workspace_is_never_written(b, url, tmp_path):
     forgery.add({}, others=others, worktree=bytes(outside))
     forgery.head["tips"] = {"checkpoint": [2, blake3(msgpack.packb([1.0, None, None, None])).digest()]}
     forgery.write()
-    with Run.open("job", b.workspace, b.store, b.config) as run:
-        run.rewind(1)
-    assert not os.listdir(outside)
+    Run.open("job", b.workspace, b.store, b.config).close()
+    with closing(Store(b.store)) as store, store.using():
+        assert list(Snapshot.load(store.objects, History(store, "job").checkpoints[1].files).trees) == [b""]
+
+
+def test_the_branch_of_a_shared_git_worktree_goes_back_past_another_replicas_turn(a, b, thread, tmp_path):
+    def git(*words, directory=a.workspace):
+        author = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+        return subprocess.check_output(["git", *author, "-C", directory, *words], text=True)
+
+    git("init", "-q", "main", directory=tmp_path)
+    git("commit", "--allow-empty", "-m", "start", directory=tmp_path / "main")
+    git("worktree", "add", "-q", a.workspace, directory=tmp_path / "main")
+    b.workspace = a.workspace
+    with a.turn() as turn:
+        thread.step(turn, lambda: git("commit", "--allow-empty", "-m", "wrong"))
+    with b.turn() as turn:
+        thread.rewind(turn, 0)
+    assert git("log", "--format=%s") == "start\n"
 
 
 def test_a_command_takes_the_claim_and_refuses_a_copy_that_is_behind(a, b, thread):

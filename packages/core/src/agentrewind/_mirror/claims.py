@@ -26,6 +26,7 @@ _RENEWALS = 5
 """In the time that a claim lasts."""
 _TRUSTED = 0.8
 """The share of that time for which its holder relies on it, as clocks also differ in pace."""
+_TRIES = 3
 _MOST_SECONDS_BETWEEN_LOOKS = 1.0
 
 
@@ -65,7 +66,10 @@ class Claim:
     def require(self) -> None:
         """One that has run out can still be renewed, if nobody has taken it."""
         name = self._bucket.name
-        if not self.is_held:
+        # A renewal that is slow to be answered may have run out again.
+        for _ in range(_TRIES):
+            if self.is_held:
+                return
             try:
                 self._renew()
             except RewindError as error:

@@ -96,7 +96,7 @@ class Fetch:
             objects = SoundObjects(store.objects, listed, download.sizes, self._limits, image, ledger.proof)
             sound_records.check_objects(new, objects, marks)
             gaps.clear(store.objects, new)
-            homes = Homes(store, chain, self._directory)
+            homes = Homes(store, chain, self._directory, is_ours=True)
             new.checkpoints = [*map(homes.checkpoint, new.checkpoints)]
             written = [*_records(new), *map(homes.mark, marks)]
             row = self._own_row(row, homes.state(row.state))

@@ -60,7 +60,8 @@ def pull(store: Store, bucket: Bucket, limits: Limits, place: settling.Destinati
             has_shell = sound_records.has_shell(run, objects)
             gaps.clear(store.objects, run)
             if has_replicas and not settings.container:
-                run.checkpoints = [*map(Homes(store, chain, run.row.workspace).checkpoint, run.checkpoints)]
+                homes = Homes(store, chain, run.row.workspace, is_ours=False)
+                run.checkpoints = [*map(homes.checkpoint, run.checkpoints)]
             run_files.remove(store.path, run.row.id.__eq__)
             warnings += settling.settle(store, run, place)
     except Unsound as error:

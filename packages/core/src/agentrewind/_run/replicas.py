@@ -137,7 +137,8 @@ def _refresh(run: LiveRun, wanted: Ref) -> None:
     environment.stop_processes(None)
     present = environment.capture_files(full=True)
     try:
-        writes = environment.plan_files(present, environment.files.goal(present, wanted, (), ()))
+        goal = environment.files.goal(present, wanted, (), ())
+        writes = environment.plan_files(present, goal)
         if spared := [path for usage in writes.usages for path in usage.spared]:
             raise RewindError(
                 f"Another program is using {some(environment.files.names(spared), _LISTED)} in {shown(run.workspace)}, "
@@ -150,6 +151,8 @@ def _refresh(run: LiveRun, wanted: Ref) -> None:
             warn(run.name, f"{shown(run.workspace)} was out of date. What was there is checkpoint {saved.id}.")
         environment.restore(writes, lambda: None)
         run.commit(replace(state, files=environment.capture_files(after=writes.files)))
+        for remark in goal.notes:
+            warn(run.name, remark)
     finally:
         environment.files.release()
 

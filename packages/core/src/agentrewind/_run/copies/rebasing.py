@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
@@ -31,12 +32,22 @@ _WHOLE = ScanSettings(journal=False)
 
 
 class Rebasing:
-    def __init__(self, store: Store, old: str | None, new: str, *, is_here: bool, is_copy: bool = True) -> None:
+    def __init__(
+        self,
+        store: Store,
+        old: str | None,
+        new: str,
+        *,
+        is_here: bool,
+        is_copy: bool = True,
+        own_worktree: Callable[[], bytes | None] = lambda: None,
+    ) -> None:
         """`old` is None if paths stay as they are, as in a container. Unless `is_here`, nothing is read from it.
 
-        A copy has none of the original's processes. A replica may, as it goes on with the run itself.
+        A copy has none of the original's processes. A replica may, as it goes on with the run itself. It also
+        keeps the git directory outside the workspace, if that is the `own_worktree` which the workspace really has.
         """
-        self._is_copy = is_copy
+        self._is_copy, self._own_worktree = is_copy, own_worktree
         self._store, self._trees, self._old, self._new = store, Trees(store.objects), old, new
         read = cache(self._read_repository) if is_here else lambda _: None
         self._git = OwnGit(self._trees, os.fsencode(old or "/"), os.fsencode(new), read)
@@ -72,6 +83,8 @@ class Rebasing:
     def files(self, ref: Ref) -> Ref:
         if ref not in self._files:
             snapshot = Snapshot.load(self._store.objects, ref)
+            if not self._old and snapshot.worktree and snapshot.worktree == self._own_worktree():
+                return ref
             own = self._git.rewrite(snapshot) if self._old else snapshot
             tree = own.workspace if self._old in (None, self._new) else self._paths.rewrite(own.workspace)
             self._files[ref] = replace(own, trees={WORKSPACE: tree}, worktree=None).save(self._store.objects)
