@@ -17,7 +17,7 @@ from langgraph_sdk import get_sync_client
 
 from tests.core.mirror.support import eventually
 from tests.langgraph_adapter.agents import task
-from tests.script import ScriptedModel, last, meanwhile, rewind, sh
+from tests.script import Hangup, ScriptedModel, last, meanwhile, rewind, sh
 
 GRAPHS = """
 from langgraph_swarm import create_swarm
@@ -94,7 +94,7 @@ def test_time_travel_through_the_api_brings_the_files_along(server, graph):
     assert (project / graph).read_text() == "1\n"
 
 
-@pytest.mark.parametrize("graph", ["middleware", "team"])
+@pytest.mark.parametrize("graph", ["middleware", "rewindable", "team"])
 def test_a_run_that_the_server_rolls_back_takes_its_files_along(server, graph):
     client, model, project = server
     thread, log = client.threads.create()["thread_id"], project / f"{graph}.log"
@@ -102,7 +102,7 @@ def test_a_run_that_the_server_rolls_back_takes_its_files_along(server, graph):
     @contextmanager
     def stuck_after(word):
         is_asked, may_reply = threading.Event(), threading.Event()
-        model.script += [sh(f"echo {word} >> {log}"), meanwhile(lambda: is_asked.set() or may_reply.wait(60), "Late.")]
+        model.script += [sh(f"echo {word} >> {log}"), meanwhile(lambda: is_asked.set() or may_reply.wait(60), Hangup())]
         run = client.runs.create(thread, graph, input=task())
         assert is_asked.wait(60)
         try:
@@ -130,7 +130,7 @@ def test_a_thread_that_the_server_has_lost_or_interrupted_keeps_its_files(server
     client, model, project = server
     thread = client.threads.create()["thread_id"]
     is_asked, may_reply = threading.Event(), threading.Event()
-    model.script += [sh("touch precious"), meanwhile(lambda: is_asked.set() or may_reply.wait(60), "Late."), "Done."]
+    model.script += [sh("touch precious"), meanwhile(lambda: is_asked.set() or may_reply.wait(60), Hangup()), "Done."]
     run = client.runs.create(thread, "middleware", input=task())
     assert is_asked.wait(60)
     client.runs.cancel(thread, run["run_id"], wait=True)
