@@ -25,8 +25,10 @@ def overruled(interrupts: Sequence[Interrupt], resume: Any, calls: Sequence[Tool
                 # A review of a batch has no ids. It lists some of the calls, in their order.
                 remaining = iter(calls)
                 for action, decision in zip(actions, decisions, strict=False):
-                    asked = (action["name"], action["args"])
-                    call = next((each for each in remaining if (each.tool, each.arguments) == asked), None)
+                    # Older versions put an edit in the place of the model's call.
+                    edit = decision.get("edited_action") if isinstance(decision, dict) else None
+                    forms = [(each["name"], each["args"]) for each in (action, edit) if each]
+                    call = next((each for each in remaining if (each.tool, each.arguments) in forms), None)
                     if call and _overrules(decision):
                         yield call.id
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import httpx
-from langchain_core.exceptions import ModelError, OutputParserException
+from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import AIMessage
 from pydantic import ValidationError
 
@@ -145,7 +145,8 @@ def _failure(error: Exception) -> Failure:
 
 
 def _is_transient(error: BaseException) -> bool:
-    return isinstance(error, ModelError) and error.is_retryable
+    """LangChain's `ModelError` says so, in the versions that have it."""
+    return getattr(error, "is_retryable", False) is True
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -18,4 +18,4 @@ def agentrewind_commands(app: "typer.Typer") -> None:
 
 @hookimpl
 def agentrewind_harnesses() -> dict[str, str]:
-    return {"langgraph": ">=1.3.6,<2", "langchain": ">=1.7.1,<2"}
+    return {"langgraph": ">=1.2.4,<2", "langchain": ">=1.3,<2"}

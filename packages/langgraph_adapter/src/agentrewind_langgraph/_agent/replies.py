@@ -25,7 +25,8 @@ def ending(reply: AIMessage) -> str:
     """The provider's word for why the model stopped."""
     said = reply.response_metadata
     incomplete = (said.get("incomplete_details") or {}).get("reason")
-    return str(incomplete or said.get("finish_reason") or said.get("done_reason") or "").lower()
+    reason = said.get("finish_reason") or said.get("stop_reason") or said.get("done_reason")
+    return str(incomplete or reason or "").lower()
 
 
 def text_of(reply: AIMessage) -> str:
