@@ -11,7 +11,7 @@ COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annot
 unexport PYTHONDONTWRITEBYTECODE
 
 QUICK_TESTS := tests/core tests/conformance -m 'not container' -k 'not conformance or minimal' \
-	$(addprefix --ignore=tests/core/,mirror/test_s3.py run/test_crashes.py store/test_gc.py turn/test_listing.py view/test_browser.py)
+	$(addprefix --ignore=tests/core/,mirror/test_s3.py mirror/test_replicas_langgraph.py run/test_crashes.py store/test_gc.py turn/test_listing.py view/test_browser.py)
 
 # `make test-lowest` has three environments, as a harness lifts the core's dependencies above their floors.
 LOWEST := core langgraph harnesses

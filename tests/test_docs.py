@@ -28,8 +28,10 @@ def langgraph_names(model):
 
     import agentrewind_langgraph as adapter
     from tests.langgraph_adapter.agents import chat, loop
+    from tests.langgraph_adapter.hosted import Hosted
 
     names = {"create_agent": create_agent, "model": chat(model.url), "saver": InMemorySaver()}
+    names["sandbox"] = Hosted(None)
     return names | {"builder": loop(model.url, "repo")} | {name: getattr(adapter, name) for name in adapter.__all__}
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from agentrewind import RewindConfig
+from tests.boxes import IMAGE, docker, require_docker
+from tests.langgraph_adapter.dev_server import dev_server
 from tests.script import Call, ScriptedModel, last, rewind, sh
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +48,23 @@ def test_langgraph(workspace, monkeypatch, name, mistake):
     assert "Files removed: junk" in last(model.requests[2])
     assert "read_checkpoint" in str(model.requests[0]["tools"])
     assert not os.listdir(workspace)
+
+
+def test_a_deep_agent_in_a_sandbox_under_the_dev_server(tmp_path):
+    require_docker()
+    project = shutil.copytree(ROOT / "examples/sandbox_server", tmp_path / "project")
+    good, junk, listing = (Call("execute", {"command": each}) for each in ("touch good", "touch junk", "ls"))
+    with ScriptedModel([good, junk, rewind(1), "Done.", listing, "Done."]) as model:
+        variables = {"MODEL": "scripted", "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "none"}
+        with dev_server(project, tmp_path, 1, SANDBOX_IMAGE=IMAGE, **variables) as client:
+            thread = client.threads.create()["thread_id"]
+            for _ in range(2):
+                try:
+                    client.runs.wait(thread, "agent", input={"messages": [("user", "Do the task.")]})
+                finally:
+                    docker("rm", "--force", f"sandbox-{thread}")
+    assert "Files removed: junk" in last(model.requests[3])
+    assert last(model.requests[5]).split("[")[0].split() == ["good"]
 
 
 def test_smolagents(workspace, monkeypatch):

@@ -1,22 +1,14 @@
 """A real `langgraph dev`, with the project as the workspace."""
 
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
 import threading
-import time
 from contextlib import contextmanager
-from pathlib import Path
 
-import httpx
 import pytest
-from langgraph_sdk import get_sync_client
 
 from tests.core.mirror.support import eventually
 from tests.langgraph_adapter.agents import task
+from tests.langgraph_adapter.dev_server import dev_server
 from tests.script import Hangup, ScriptedModel, last, meanwhile, rewind, sh
 
 GRAPHS = """
@@ -34,36 +26,12 @@ pytestmark = pytest.mark.xdist_group("dev-server")
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     project, outside = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("outside")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    environment = os.environ | {
-        "AGENTREWIND_STORE": str(outside / "store"),
-        "PYTHONPATH": str(Path(__file__).parents[2]),
-        "LANGGRAPH_NO_VERSION_CHECK": "true",
-    }
-    command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload", "--port", str(port)]
-    with ScriptedModel() as model, (outside / "log").open("w") as log:
+    with ScriptedModel() as model:
         (project / "graphs.py").write_text(GRAPHS.format(url=model.url))
         graphs = {name: f"./graphs.py:{name}" for name in ("middleware", "rewindable", "team")}
         (project / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
-        process = subprocess.Popen(command, cwd=project, env=environment, stdout=log, stderr=log, process_group=0)
-        try:
-            client = get_sync_client(url=f"http://127.0.0.1:{port}")
-            while not ready(client):
-                assert process.poll() is None, (outside / "log").read_text()
-                time.sleep(0.2)
+        with dev_server(project, outside, len(graphs)) as client:
             yield client, model, project
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-
-def ready(client):
-    try:
-        return len(client.assistants.search()) == 3
-    except httpx.TransportError:
-        return False
 
 
 @pytest.mark.parametrize("graph", ["middleware", "rewindable"])

@@ -109,9 +109,34 @@ def test_a_thread_whose_sandbox_has_expired_goes_on_in_its_new_one(start_contain
     boxes["1"].sh("touch from_the_image")
     invoke("1")
     assert boxes["1"].sh(LISTING) == before
+    assert "a new sandbox. The files in /work have been brought there, as they were when" in last(model.requests[-1])
     invoke("1", rewind(1))
     assert boxes["1"].sh("ls; cat a").split() == ["a", "first"]
     assert boxes["2"].sh("ls") == "other"
+
+
+def test_a_sandbox_that_is_replaced_in_a_step_gets_the_files_before_the_next(start_container, model, saver):
+    backend = Hosted(start_container())
+
+    def replace():
+        backend.box.remove()
+        backend.box = start_container()
+
+    model.script += [
+        execute("echo first >a"),
+        meanwhile(replace, execute("touch lost")),
+        execute("ls; sleep 62 >/dev/null 2>&1 &"),
+        "Done.",
+        rewind(1),
+        "Done.",
+    ]
+    agent = deep_agent(model, backend, saver)
+    agent.invoke(task(), thread())
+    assert "as they were before your last step" in last(model.requests[2])
+    assert last(model.requests[3]).startswith("a\n[")
+    agent.invoke(task("Go on."), thread())
+    assert "new sandbox" not in last(model.requests[4])
+    assert "now stopped: sleep 62" in last(model.requests[5])
 
 
 def test_a_persons_change_between_turns_is_kept_in_a_rewindable_graph(container, model, saver):

@@ -115,6 +115,12 @@ def test_no_shell_has_the_mirrors_key_even_if_it_was_given_a_copy_of_the_environ
     assert ["key=." in last(model.requests[number]) for number in (1, 3)] == [True, True]
 
 
+def test_langchains_shell_goes_on_after_a_failed_check(model, workspace):
+    model.script += [sh("mkdir app; cd app"), "Done.", sh("touch made"), "Done."]
+    middleware = [RewindMiddleware(workspace, {"checks": ["test -e app/made"]}), ShellToolMiddleware(workspace)]
+    assert create_agent(chat(model.url), middleware=middleware).invoke(task())["rewind_status"] == "passed"
+
+
 class Elsewhere(DockerExecutionPolicy):
     """Starts no container."""
 
@@ -126,6 +132,8 @@ class Elsewhere(DockerExecutionPolicy):
     ("options", "said"),
     [
         ({"execution_policy": Elsewhere()}, "where a rewind cannot follow"),
+        ({"execution_policy": DockerExecutionPolicy(binary="podman")}, "where a rewind cannot follow"),
+        ({"execution_policy": DockerExecutionPolicy(), "workspace_root": None}, "the same directory"),
         ({"workspace_root": None}, "works in a temporary directory"),
         ({"workspace_root": "/usr"}, "works in /usr"),
         ({"shell_command": "/bin/sh"}, "Only the state of bash"),
@@ -151,7 +159,7 @@ class Remote(BaseSandbox):
 
 
 @pytest.mark.parametrize("backend", [Remote(), CompositeBackend(Remote(), {})], ids=["alone", "composite"])
-def test_a_deepagents_sandbox_is_refused(model, workspace, backend):
+def test_a_deepagents_sandbox_that_is_not_the_workspace_is_refused(model, workspace, backend):
     with pytest.raises(RewindError, match="Remote keeps the agent's files"):
         create_deep_agent(chat(model.url), backend=backend, middleware=[RewindMiddleware(workspace)]).invoke(task())
     assert not model.requests

@@ -12,6 +12,7 @@ from langgraph.types import Command, interrupt
 from agentrewind import RewindError
 from agentrewind_langgraph import rewindable
 from tests.command import in_process
+from tests.conformance.agent import playing
 from tests.langgraph_adapter.agents import chat, shell_in, task, thread
 from tests.langgraph_adapter.test_threads import runs
 from tests.oracle import listing
@@ -153,3 +154,12 @@ def test_a_persons_rewind_of_a_paused_run_drops_what_was_pending(build, model, w
     assert model.requests[1]["messages"][:-1] == model.requests[0]["messages"]
     assert "Not x." in last(model.requests[1])
     assert_no_orphans(model.requests[1])
+
+
+@pytest.mark.parametrize("harness", ["middleware", "rewindable"])
+def test_a_new_message_after_a_kill_drops_the_step(harness, workspace, tmp_path):
+    with playing(harness, workspace, tmp_path / "state") as agent:
+        agent.play_until_killed(sh("echo one >> log"), sh("echo two >> log; kill -9 $PPID"))
+        (request,) = agent.play("Done.", say="Instead, stop.")
+    assert "echo two" not in str(request["messages"]) and "Instead, stop." in str(request["messages"])
+    assert (workspace / "log").read_text() == "one\n"

@@ -18,6 +18,7 @@ from agentrewind._store.objects import Objects
 from agentrewind._store.state import DirectoryId
 from agentrewind._store.store import Store
 from agentrewind.adapter import Remote, saved_run
+from agentrewind.docker import Container
 from tests.command import agentrewind
 from tests.core.mirror.forgery import Forgery
 from tests.core.mirror.replicas import Network, Replica, Thread
@@ -144,7 +145,7 @@ def here(directory, id):
         assert not done.returncode, done.stderr
         return done.stdout.decode()
 
-    return Remote(execute, str(directory), id=id)
+    return Remote(execute, str(directory), get_id=lambda: id)
 
 
 @pytest.mark.parametrize("kind", ["directory", "sandbox"])
@@ -164,6 +165,18 @@ def test_in_a_shared_workspace_a_persons_changes_stay_and_a_dead_replicas_go(a, 
         assert sorted(os.listdir(directory)) == ["mine", "one", "three"]
         thread.rewind(turn, 0)
     assert os.listdir(directory) == ["mine"]
+
+
+def test_a_mount_with_the_same_path_on_another_replica_is_brought_up_to_date(a, b, start_container):
+    directory = a.workspace
+    a.workspace, b.workspace = (
+        Container(start_container(f"--volume={directory}:/work").name, ["/work"], workdir="/work") for _ in "ab"
+    )
+    with a.turn() as turn:
+        a.thread.step(turn, lambda: (directory / "one").write_text("1"))
+    (directory / "one").unlink()
+    with b.turn():
+        assert os.listdir(directory) == ["one"]
 
 
 def test_the_files_follow_to_a_sandbox_that_replaces_an_expired_one(a, b):

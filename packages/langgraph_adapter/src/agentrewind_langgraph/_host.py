@@ -130,7 +130,7 @@ class Host(Harness):
         with nullcontext() if outer else self._door.lock:
             self.turn = Turn.open(
                 run,
-                self.sessions.workspace(run, settings.store),
+                self.sessions.workspace(run, settings),
                 self,
                 store=settings.store,
                 config=settings.config,
@@ -159,6 +159,7 @@ class Host(Harness):
                 if self._is_open and not self._closed.is_set():
                     if self._beginning is None and self.turn.token:
                         self._beginning = _FIRST_CHECKPOINT
+                    self.sessions.before_closing(self.turn)
                     self.turn.close(tool_interrupted=tool_interrupted)
         finally:
             self._closed.set()

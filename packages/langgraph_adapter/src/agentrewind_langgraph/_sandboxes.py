@@ -58,7 +58,7 @@ class Sandbox:
         try:
             machine, _, start = calls.execute(_WHERE, None).removesuffix("\n").partition("\n")
             # Only now, as a backend may connect at its first call.
-            id = str(backend.id)
+            calls.id = str(backend.id)
         except Exception as error:
             raise RewindError(f"Cannot reach the sandbox: {clip(str(error) or repr(error), 200)}") from error
         if machine == _this_machine():
@@ -72,7 +72,7 @@ class Sandbox:
             calls.execute,
             workdir,
             self._paths,
-            id=id,
+            get_id=calls.latest_id,
             upload=calls.upload,
             download=calls.download,
             protect=self._protect,
@@ -91,9 +91,16 @@ class _Calls:
     """These block. An async invocation uses the async methods, which are all that some backends have."""
 
     def __init__(self, backend: Any, event_loop: asyncio.AbstractEventLoop | None) -> None:
+        self.id = ""
         self._backend, self._event_loop = backend, event_loop
         # A backend may find its thread's sandbox through the config, and the core calls from threads of its own.
         self._context = contextvars.copy_context()
+
+    def latest_id(self) -> str:
+        """A backend that stands for its thread's sandbox has none while it gets the next."""
+        with suppress(Exception):
+            self.id = str(self._context.copy().run(lambda: self._backend.id))
+        return self.id
 
     def execute(self, script: str, variables: Mapping[str, str] | None) -> str:
         assignments = "".join(f"{name}={quote(value)} " for name, value in (variables or {}).items())

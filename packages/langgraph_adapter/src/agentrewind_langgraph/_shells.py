@@ -54,6 +54,6 @@ class ToolWatch(CommandMarks):
             maker = maker_of(tool) if tool.name == name else None
             if not isinstance(maker, ShellToolMiddleware):
                 continue
-            is_posix = os.path.basename(ShellSettings.of(maker).program) in ("bash", "sh", "dash", "zsh")
+            is_posix = os.path.basename(ShellSettings.of(maker).command[0]) in ("bash", "sh", "dash", "zsh")
             if is_posix and (state := read(["shell_session_resources"])):
                 SessionShell.of(maker, state).run(self._turn().shells.tracked(":"))

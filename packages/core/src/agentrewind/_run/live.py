@@ -65,7 +65,7 @@ class LiveRun:
             if given and given.mirror:
                 mirroring.plugin().require_key(given.mirror, name)
             self._workspace_lock = opening.lock_workspace(self.sandbox, name, store_path)
-            stack.callback(self._workspace_lock.release)
+            stack.callback(lambda: self._workspace_lock.release())
             self.store = Store(store_path)
             stack.callback(self.store.close)
             self.config = opening.enrol(self.store, name, self.sandbox, opener, given, workspace)
@@ -99,6 +99,18 @@ class LiveRun:
             mirror, self._mirror = self._mirror, None
             if mirror:
                 mirror.close(len(self.history.checkpoints))
+
+    def follow_replacement(self) -> bool:
+        """Whether the harness has had its sandbox replaced. The run is then live in the new one, and not yet bound."""
+        if self.sandbox.follow_replacement():
+            self.environment.files.reset()
+            old, self._workspace_lock = (
+                self._workspace_lock,
+                opening.lock_workspace(self.sandbox, self.name, self.store.path),
+            )
+            old.release()
+            self.workspace = self.sandbox.name
+        return self.sandbox.is_hosted and self.history.run.workspace != self.workspace
 
     def interrupted(self) -> None:
         """For a caller that stays open after Ctrl-C, which can land between a `with` and its clean-up."""
@@ -155,7 +167,9 @@ class LiveRun:
             for record in written:
                 tables.save(self.store.db, run.id, record)
             tables.save_state(self.store.db, run.id, state)
-            self.environment.files.save_stats()
+            # From afar they cost round trips, so they wait for the end of the turn.
+            if not (self.sandbox.is_far and self.agent_is_active):
+                self.environment.files.save_stats()
             if state.files and state.files is not run.state.files and not self._has_taken_over:
                 self._take_over(state.files)
         self.history.add(state, written)

@@ -11,7 +11,7 @@ from agentrewind._run import identity, images, rewind
 from agentrewind._run.history import History, find_run
 from agentrewind._run.intents import complete_interrupted
 from agentrewind._run.live import LiveRun
-from agentrewind._run.opening import Opener
+from agentrewind._run.opening import Opener, WorkspaceBusy
 from agentrewind._run.rewind import Request
 from agentrewind._sandbox import lock
 from agentrewind._sandbox.docker.container import Container
@@ -44,7 +44,10 @@ def move(name: str, place: str | Remote, store: StorePath = None, config: "Confi
     relocate(name, fresh, path, Opener(config, rebinds=True))
 
 
-def relocate(name: str, fresh: Container | Remote, store: StorePath, opener: Opener) -> None:
+def relocate(
+    name: str, fresh: Container | Remote, store: StorePath, opener: Opener, *, keeps_mounts: bool = True
+) -> None:
+    """Unless `keeps_mounts`, a mount may have the same path on another machine, and so other files."""
     with closing(LiveRun(name, fresh, store, opener)) as run:
         old, new = run.history.run.settings.container, run.sandbox.settings
         assert new
@@ -53,22 +56,36 @@ def relocate(name: str, fresh: Container | Remote, store: StorePath, opener: Ope
         require_alike(name, old, new)
         if run.state.head is not None:
             # A mount that both containers have has outlived the first, and may hold newer work.
-            _bring_files(run, [mount for mount, _ in new.get("mounts", {}).items() & old.get("mounts", {}).items()])
+            shared = new.get("mounts", {}).items() & old.get("mounts", {}).items()
+            _bring_files(run, [mount for mount, _ in shared if keeps_mounts])
         # Last, so that a move which is cut short can simply be made again.
         bind(run)
 
 
-def follow(name: str, place: Workspace, store: StorePath, config: "ConfigSource | None") -> None:
-    """A run whose hosted sandbox has expired goes on in the one that its harness has now."""
-    if not isinstance(place, Remote) or place.id is None:
-        return
+def follow(name: str, place: Workspace, store: StorePath, opener: Opener) -> bool:
+    """A run whose hosted sandbox has expired goes on in the one that its harness has now. Returns whether it moved."""
+    if not isinstance(place, Remote) or not place.get_id:
+        return False
     try:
         with closing(Store(locate(store), create=False)) as opened, opened.using():
             run = find_run(opened, name)
     except NotFound:
-        return
-    if run.workspace != place.name:
-        move(name, place, store, config)
+        return False
+    if has_moved := run.workspace != place.name:
+        if lock.is_live(name, locate(store)):
+            raise WorkspaceBusy(f"The run {name} is live in another sandbox. Wait until its turn has ended.")
+        relocate(name, place, store, Opener(opener.config, protected=opener.protected, rebinds=True))
+    return has_moved
+
+
+def follow_in_turn(run: LiveRun) -> bool:
+    """The same, at a step boundary."""
+    if has_moved := run.follow_replacement():
+        if run.state.head is not None:
+            _bring_files(run, [])
+        bind(run)
+        run.set_agent_active(True, observe=False)
+    return has_moved
 
 
 def require_alike(name: str, old: ContainerSettings, new: ContainerSettings) -> None:
@@ -93,6 +110,7 @@ def bind(run: LiveRun) -> None:
         with run.store.commit(durable=True):
             tables.save_settings(run.store.db, row.id, settings)
             tables.rebind(run.store.db, row.id, os.fsencode(run.workspace))
+    row.workspace = run.workspace
 
 
 def _bring_files(run: LiveRun, keep: list[str]) -> None:

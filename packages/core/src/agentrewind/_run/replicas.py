@@ -54,8 +54,11 @@ def taken_over(
             replica.require_claim()
             mover = Opener(config, protected=opener.protected, rebinds=True)
             if isinstance(workspace, Container | Remote):
-                if row.workspace != _name_of(workspace, config):
-                    move.relocate(name, workspace, path, mover)
+                # A hosted sandbox is followed as it is without replicas.
+                is_hosted = isinstance(workspace, Remote) and workspace.get_id
+                if not is_hosted and row.workspace != _name_of(workspace, config):
+                    had_last_turn = before is not None and before.state.files == row.state.files
+                    move.relocate(name, workspace, path, mover, keeps_mounts=config.shared_workspace or had_last_turn)
             else:
                 _enter(row, real_path(workspace), path, mover, before.state.files if before else None)
         yield opener, replica

@@ -94,6 +94,10 @@ class Sandbox(ABC):
     def rules(self, protected: Sequence[str]) -> list[Rule]:
         """What is left out whatever the config says. `protected` are paths on this machine."""
 
+    def follow_replacement(self) -> bool:
+        """If the harness has another sandbox by now, become that one. Nothing of the old one is loaded any more."""
+        return False
+
     def uncovered(self) -> list[str]:
         """What the agent can change, and a user might think is covered."""
         return []

@@ -24,26 +24,36 @@ _GAP = (
     "[AgentRewind] This conversation has earlier checkpoints that are not in this store, so you cannot go back to "
     "them. The files may not be as you left them, so look before you rely on them."
 )
+_NEW_SANDBOX = (
+    "[AgentRewind] You have a new sandbox. The files in {} have been brought there, as they were {}. "
+    "Your processes, and whatever you had changed elsewhere, are gone."
+)
 
 
 class Notices:
     def __init__(self, run: LiveRun, harness: Harness, rewinds: Rewinds, tools: Collection[str]) -> None:
         self._run, self._harness, self._rewinds, self._tools = run, harness, rewinds, tools
         self._steps: dict[int, Step] = {}
-        self._knows_of_failure = self._owes_word_of_gap = False
+        self._knows_of_failure = False
+        self._owed: list[str] = []
+        """What the model is to hear at its next step."""
 
     def history_is_elsewhere(self) -> None:
         """Tells the log now, and the model at its next step."""
-        run, self._owes_word_of_gap = self._run, True
+        run = self._run
+        self._owed.append(_GAP)
         way_out = "" if run.config.replicas else " If replicas share the conversation, set `replicas` and a `mirror`."
         warn(run.name, f"Earlier checkpoints of {run.name} are not in this store, {shown(run.store.path)}.{way_out}")
 
-    def tell_of_gap(self, context: Context) -> bool:
-        """Whether the model had yet to hear of that."""
-        if not self._owes_word_of_gap or awaits_results(context.transcript):
+    def sandbox_is_new(self, *, in_step: bool) -> None:
+        covered = ", ".join(map(shown, (self._run.sandbox.settings or {"paths": []})["paths"]))
+        self._owed.append(_NEW_SANDBOX.format(covered, "before your last step" if in_step else "when you left them"))
+
+    def tell_what_is_owed(self, context: Context) -> bool:
+        """Whether there was anything."""
+        if not self._owed or awaits_results(context.transcript):
             return False
-        self._owes_word_of_gap = False
-        self._harness.append(note(_GAP))
+        self._harness.append(note(self._owed.pop(0)))
         return True
 
     def tell_of_failure(self, problem: str) -> bool:

@@ -137,7 +137,8 @@ class Rewinds:
         due = ContextDue(drops_steps=decision.drops_steps) if decision.context_follows else None
         if decision.drops_steps:
             back_at = run.state.head if target is None else target
-            warn(run.name, f"The conversation was ahead of the mirror, so it goes back to checkpoint {back_at}.")
+            ahead_of = "the mirror" if run.config.replicas else "the store"
+            warn(run.name, f"The conversation was ahead of {ahead_of}, so it goes back to checkpoint {back_at}.")
         if due:
             self._followed = None
         if target is None:

@@ -9,6 +9,7 @@ from typing import Any
 from agentrewind._config import RewindConfig, load_config
 from agentrewind._errors import NotFound, RewindError
 from agentrewind._run.history import History, find_run
+from agentrewind._run.images import readable_id
 from agentrewind._store.dropped import is_dropped
 from agentrewind._store.gc import disk_usage
 from agentrewind._store.state import ContextDue
@@ -28,6 +29,8 @@ class SavedRun:
     """Whether `details` may have come from a mirror, and so from someone else. Send no secret where they say."""
     status: str | None
     """How its last turn ended, unless it was cut short or has been rewound since."""
+    image: str | None = None
+    """What to start a fresh container from, if the run is in one."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,9 @@ def saved_run(name: str, store: StorePath = None) -> SavedRun | None:
     settings, turn = run.settings, run.state.turn
     status = None if isinstance(turn.pending, ContextDue) else turn.ending
     config = load_config(settings.config)
-    return SavedRun(run.workspace, settings.harness, config, settings.details, settings.details_were_pulled, status)
+    image = readable_id(container) if (container := settings.container) and "image" in container else None
+    details, were_pulled = settings.details, settings.details_were_pulled
+    return SavedRun(run.workspace, settings.harness, config, details, were_pulled, status, image)
 
 
 def store_size(store: StorePath = None) -> int:

@@ -51,6 +51,12 @@ class Shells:
         # A subagent lives within one step, so its own shell has no state to go back to.
         return Scope(track) if self._is_subagents and shell != self._state.shell else Scope(prepare, read_state)
 
+    def end_processes(self) -> None:
+        """For a sandbox that ends with the turn. What changes in its mounts afterwards is then someone else's."""
+        with self._work.lock, tolerated(self._run, "The run's processes could not be stopped"):
+            if not (self._is_subagents or self._run.closed):
+                self._run.activity.end_processes()
+
     def attach(self, shell: Shell, secrets: Mapping[str, str] | None = None) -> None:
         """Name a bash that has lasted since an earlier turn, or secrets that it has been given since `using` began."""
         if not self._is_subagents:

@@ -115,7 +115,7 @@ class Turn:
         with replicas.taken_over(name, workspace, store, opener) as (opener, replica):
             if isinstance(position, FromStore):
                 run_to_resume(name, harness.name, store)
-            move.follow(name, workspace, store, opener.config)
+            has_moved = move.follow(name, workspace, store, opener)
             run = LiveRun(name, workspace, store, opener, withheld, variables, replica)
         try:
             turn, crashed = cls(run, workspace, harness, outer), run.turn.is_open
@@ -126,6 +126,8 @@ class Turn:
                 with tolerated(run, "The files could not be saved"):
                     run.set_agent_active(False)
             turn._realign(position, crashed=crashed)
+            if has_moved and not turn._steps.is_new:
+                turn._notices.sandbox_is_new(in_step=False)
             with tolerated(run, "Other people's changes could not be saved before this turn"):
                 run.set_agent_active(True, lambda state: replace(state, is_open=True, ending=None))
             turn._handover.secure()
@@ -151,6 +153,7 @@ class Turn:
     def before_model(self) -> Boundary:
         """The step boundary, when no tool is running: rewind if asked, take the checkpoint, and answer a stall."""
         self._work.stop_waiting()
+        self._follow_sandbox()
         complete_interrupted(self._run)
         outcome: Boundary = "ready"
         # Each change to the context starts over, so that the checkpoint has what the model will get.
@@ -162,7 +165,7 @@ class Turn:
                 outcome, self._answers.reason_to_give_up = "rewound", None
             elif not (
                 self._rewinds.pass_on_remark()
-                or self._notices.tell_of_gap(context)
+                or self._notices.tell_what_is_owed(context)
                 or self._remind_once(context)
                 or self._save_step(context)
                 or self._rewinds.take_up_restore()
@@ -218,6 +221,7 @@ class Turn:
         self._work.wait_for_tools()
         with self._work.lock:
             self._handover.require_claim()
+            self._follow_sandbox()
             reason, self._answers.reason_to_give_up = self._answers.reason_to_give_up, None
             if reason or (by_model and self.config.checks and not self._rewinds.is_asked):
                 self._work.begin_command()
@@ -381,6 +385,11 @@ class Turn:
         finally:
             _current.reset(outer)
 
+    def _follow_sandbox(self) -> None:
+        has_acted = self._run.turn.phase != "saved"
+        if move.follow_in_turn(self._run) and not self._steps.is_new:
+            self._notices.sandbox_is_new(in_step=has_acted)
+
     def _at_the_end(self, failure: str) -> AbstractContextManager[None]:
         """What is not saved cannot reach the next replica, so there the turn fails, and counts as cut short."""
         return nullcontext() if self._run.replica else tolerated(self._run, failure)
@@ -397,7 +406,7 @@ class Turn:
         return self._notices.checkpoint_saved(context) if is_new_step else False
 
     def _drop_dead_step(self, context: Context) -> bool:
-        """A `Mark` does not tell whether a dead replica's calls will run again, or new input has cut them off."""
+        """A `Mark` does not tell whether a dead turn's calls will run again, or new input has cut them off."""
         is_possible, self._may_hold_dead_step = self._may_hold_dead_step, False
         if not is_possible or self._rewinds.due or not has_orphans(context.transcript):
             return False
@@ -428,7 +437,7 @@ class Turn:
             self._report_gap(position)
         if decision != "new conversation":
             self._rewinds.realign(decision)
-            has_died = crashed and past.has_replicas and state.turn.step is not None
+            has_died = crashed and state.turn.step is not None
             self._may_hold_dead_step = has_died and isinstance(position, Mark)
         elif isinstance(position, FromStore):
             raise RewindError(f"The run {self.name} has no conversation to resume.")

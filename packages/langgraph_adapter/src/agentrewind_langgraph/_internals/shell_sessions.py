@@ -1,6 +1,7 @@
 """The inside of `ShellToolMiddleware`."""
 
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,13 +16,24 @@ class ShellSettings:
 
     policy: object
     root: Path | None
-    program: str
+    command: Sequence[str]
+    env: Mapping[str, str]
 
     @classmethod
     def of(cls, middleware: Any) -> Self:
         require_private_api(TESTED, "_execution_policy", "_workspace_root", "_shell_command", of=middleware)
-        require_private_api(TESTED, "_get_or_create_resources", "_run_startup_commands", of=middleware)
-        return cls(middleware._execution_policy, middleware._workspace_root, middleware._shell_command[0])
+        require_private_api(TESTED, "_get_or_create_resources", "_run_startup_commands", "_environment", of=middleware)
+        command, env = middleware._shell_command, middleware._environment or {}
+        return cls(middleware._execution_policy, middleware._workspace_root, command, env)
+
+
+@contextmanager
+def using_policy(middleware: Any, policy: object) -> Iterator[None]:
+    own, middleware._execution_policy = middleware._execution_policy, policy
+    try:
+        yield
+    finally:
+        middleware._execution_policy = own
 
 
 @dataclass
@@ -31,13 +43,22 @@ class SessionShell:
     middleware: Any
     resources: Any
     """The session ends when this is collected."""
+    had_ended: bool
+    """The middleware ends it when the agent stops, and the agent goes on if a check then fails."""
 
     @classmethod
     def of(cls, middleware: Any, state: Any) -> Self:
         """After an interrupt the state has no session. This adds the one that the tool is about to use."""
         resources = middleware._get_or_create_resources(state)
-        require_private_api(TESTED, "session._process", "policy.termination_timeout", of=resources)
-        return cls(middleware, resources)
+        require_private_api(
+            TESTED, "session._process", "session._policy", "policy.termination_timeout", "finalizer", of=resources
+        )
+        shell = cls(middleware, resources, not resources.finalizer.alive)
+        if resources.session._policy is not middleware._execution_policy:
+            # It began before the turn did, in another container than the turn's.
+            shell.stop()
+            resources.session._policy = middleware._execution_policy
+        return shell
 
     def run(self, script: str) -> None:
         # It raises once a command has ended the shell.

@@ -42,7 +42,8 @@ class Activity:
         withheld: Collection[str],
     ) -> None:
         self.in_use = shell is not None
-        self.processes = Processes(sandbox, [run_id, sandbox.name], withheld)
+        # A hosted sandbox may be replaced during a turn, whose commands must still be known in the next.
+        self.processes = Processes(sandbox, [run_id, "" if sandbox.is_hosted else sandbox.name], withheld)
         self.shell = ShellPart(sandbox, self.processes, shell or ShellState())
         self.own_shell = OwnShell(sandbox, self.processes, self.shell, withheld)
         self.services = Services(sandbox, self.processes, services)
@@ -152,6 +153,11 @@ class Activity:
         if self.services.wanted:
             self.services.wanted = False
             self.services.stop()
+
+    def end_processes(self) -> None:
+        """All but the services."""
+        if self.in_use:
+            self.processes.stop(Newcomers((), listings=1), _SECONDS_TO_END)
 
     def close(self) -> None:
         if self.in_use:

@@ -21,7 +21,8 @@ class Remote:
     `protect` names paths to leave alone. `as_root` is the same machine reached as root, for an agent that is another
     user. Files and processes are then saved and restored through it, and only the agent's commands use `execute`.
 
-    `id` is the provider's name for the machine. A run that is opened under another id has its files brought there.
+    `download(path)` reads a file there. It says that the provider may cap a command's size and its output.
+    `get_id()` gives the provider's name for the machine, at no cost. When it changes, the run's files follow.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class Remote:
         workdir: str,
         paths: Iterable[str] = (),
         *,
-        id: str | None = None,
+        get_id: Callable[[], str] | None = None,
         is_here: bool = False,
         upload: Upload | None = None,
         download: Download | None = None,
@@ -42,6 +43,10 @@ class Remote:
         self.paths = absolute(paths, "paths")
         self.protect = absolute(protect, "protect")
         self.is_here, self.as_root = is_here, as_root
-        self.id = id
-        # Otherwise made up, since two cloud sandboxes can agree on every fact about themselves.
-        self.name = f"remote:{uuid.uuid4().hex[:12]}" if id is None else f"remote:{quote(id, safe='')}:{self.workdir}"
+        self.get_id = get_id
+        # Made up, since two cloud sandboxes can agree on every fact about themselves.
+        self._made_up = uuid.uuid4().hex[:12]
+
+    @property
+    def name(self) -> str:
+        return f"remote:{quote(self.get_id(), safe='')}:{self.workdir}" if self.get_id else f"remote:{self._made_up}"

@@ -24,7 +24,7 @@ class RemoteSandbox(Sandbox):
         super().__init__()
         self.name = self.boot = remote.name
         self._remote, self._named_python = remote, named_python
-        self.is_hosted = remote.id is not None
+        self.is_hosted = remote.get_id is not None
         self._in_charge: Channel | None = None
         """The helper that is known to be the only one that could be writing."""
         if remote.as_root:
@@ -38,6 +38,14 @@ class RemoteSandbox(Sandbox):
     def load[**P, T](self, kind: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
         load = super().load if self._remote.as_root else self.load_in_helper
         return load(kind, *args, **options)
+
+    def follow_replacement(self) -> bool:
+        if (name := self._remote.name) == self.name:
+            return False
+        self.close()
+        self.name = self.boot = name
+        self._last_writer = None
+        return True
 
     def writing(self) -> AbstractContextManager[object]:
         if self._channel(ROOT) is not self._in_charge:
@@ -76,5 +84,8 @@ class RemoteSandbox(Sandbox):
         self.settings = {"paths": self._coverage.tops, "workdir": self.directory, "remote": True}
 
     def _connect(self, user: str) -> Channel:
+        if self._remote.name != self.name:
+            # Otherwise all that the new one lacks would be saved as deleted.
+            raise RewindError("The sandbox has been replaced, and the run's files have yet to be brought there.")
         remote = self._remote if user == _AGENT else self._remote.as_root or self._remote
         return helper.start(remote, self._named_python)
