@@ -48,6 +48,18 @@ def test_a_file_in_the_state_is_kept(run, model, keep):
     assert "Kept in the agent's state: /src/good.py." in last(model.requests[-1])
 
 
+def test_a_name_in_the_state_is_no_pattern_and_one_that_matches_nothing_is_reported(run, model):
+    result = run(StateBackend(), write("/app/[id].tsx", "/app/i.tsx"), rewind(0, keep=["/app/[id].tsx", "/i.tsx"]))
+    assert [*result["files"]] == ["/app/[id].tsx"]
+    assert "not there now: /i.tsx." in last(model.requests[-1])
+
+
+def test_a_pattern_reaches_the_state_behind_a_route(run, workspace):
+    backend = CompositeBackend(FilesystemBackend(workspace, virtual_mode=True), {"/notes/": StateBackend()})
+    result = run(backend, write("/notes/n.py", "/notes/n.txt", "/a.py"), rewind(0, keep=["*.py"]))
+    assert ([*result["files"]], on_disk(workspace)) == (["/n.py"], ["a.py"])
+
+
 def test_a_kept_file_that_was_deleted_from_the_state_stays_deleted(run):
     deleting = [Call("delete", {"file_path": path}) for path in ("/old.py", "/other.py")]
     result = run(StateBackend(), write("/old.py", "/other.py"), deleting, rewind(1, keep="/old.py"))

@@ -34,7 +34,8 @@ def deep_agent(model, backend, saver=None, workspace=None, config=None):
 
 
 def test_a_step_takes_two_round_trips_and_a_rewind_of_a_thousand_files_ten(container, model):
-    container.sh(f"git init -q; {THOUSAND}; mkdir was_directory; touch was_directory/x")
+    container.sh(f"git init -q; {THOUSAND}; cp -al src/d1 was_directory")
+    container.sh("for n in 1 2 3; do head -c 1100000 /dev/urandom >was_directory/$n; done")
     backend, counts, listings = Hosted(container), [], []
 
     def look():
@@ -91,6 +92,7 @@ def test_more_is_covered_on_request_and_through_async_methods_alone(container, m
     workspace = Sandbox(backend, ["/srv"], protect=["/srv/log"])
     asyncio.run(deep_agent(model, backend, workspace=workspace).ainvoke(task()))
     assert container.sh("find /work /opt /srv -type f").split() == ["/opt/made", "/srv/log"]
+    assert "still as you last left them: the sandbox's files outside /work and /srv." in last(model.requests[2])
 
 
 def test_a_thread_whose_sandbox_has_expired_goes_on_in_its_new_one(start_container, model, saver):
@@ -137,6 +139,58 @@ def test_a_sandbox_that_is_replaced_in_a_step_gets_the_files_before_the_next(sta
     agent.invoke(task("Go on."), thread())
     assert "new sandbox" not in last(model.requests[4])
     assert "now stopped: sleep 62" in last(model.requests[5])
+
+
+class Flaky(Hosted):
+    """Calls `before` ahead of each of AgentRewind's own commands."""
+
+    before = staticmethod(lambda: None)
+
+    def execute(self, command, *, timeout=None):
+        if "agentrewind<" in command:
+            self.before()
+        return super().execute(command, timeout=timeout)
+
+
+def test_an_expiry_that_a_checkpoint_finds_and_a_move_that_fails_lose_no_file(start_container, model, saver):
+    backend, fresh, failures = Flaky(start_container()), [start_container(), start_container()], []
+
+    def replace():
+        backend.box, backend.before = fresh.pop(), lambda: failures and failures.pop() / 0
+
+    def replace_with_one_that_is_booting():
+        failures.extend([1, 1])
+        replace()
+
+    model.script += [
+        execute("touch a"),
+        meanwhile(lambda: setattr(backend, "before", replace), execute("touch lost")),
+        execute("touch b; ls"),
+        meanwhile(replace_with_one_that_is_booting, execute(":")),
+        "Done.",
+    ]
+    agent = deep_agent(model, backend, saver)
+    with pytest.raises(RewindError):
+        agent.invoke(task(), thread())
+    assert "new sandbox" in last(model.requests[2]) and last(model.requests[3]).startswith("a\nb\n[")
+    agent.invoke(task("Go on."), thread())
+    assert backend.box.sh("ls").split() == ["a", "b"]
+
+
+def test_a_rewind_whose_writes_are_cut_off_is_taken_back_and_says_what_it_had_stopped(container, model):
+    container.sh("head -c 100000 /dev/urandom >data")
+    backend = Flaky(container)
+
+    def fail_once_after_an_upload():
+        if backend.calls[-1][0] == "upload":
+            del backend.before
+            raise ConnectionError
+
+    asking = meanwhile(lambda: setattr(backend, "before", fail_once_after_an_upload), rewind(0))
+    model.script += [execute("echo new >data; touch added; sleep 62 >/dev/null 2>&1 &"), asking, "Done."]
+    deep_agent(model, backend).invoke(task())
+    assert "these processes had been stopped by then: sleep 62." in last(model.requests[2])
+    assert container.sh("ls; cat data").split() == ["added", "data", "new"]
 
 
 def test_a_persons_change_between_turns_is_kept_in_a_rewindable_graph(container, model, saver):

@@ -9,7 +9,7 @@ from typing import Any
 from pathspec import GitIgnoreSpec
 
 from agentrewind import RewindError
-from agentrewind.adapter import Message, ToolCall
+from agentrewind.adapter import Message, Remote, ToolCall
 from agentrewind_langgraph import _messages
 from agentrewind_langgraph._backends import SANDBOX, is_backend, routes_of_tool
 from agentrewind_langgraph._places import Place
@@ -27,6 +27,7 @@ class FileTools:
 
     def __init__(self, tools: Iterable[Any], named: object, place: Place) -> None:
         self._place = place
+        self._unmatched: list[str] = []
         found = {(prefix, id(backend)): backend for tool in tools for prefix, backend in routes_of_tool(tool)}
         self._routes = sorted(((prefix, each) for (prefix, _), each in found.items()), key=lambda each: -len(each[0]))
         for prefix, backend in self._routes:
@@ -50,25 +51,34 @@ class FileTools:
 
     def kept(self, messages: Sequence[Any], present: Mapping[str, Any], past: Iterable[str] = ()) -> dict[str, Any]:
         """The files in the state that the model's rewind keeps. None stands for one that it has deleted."""
-        patterns, exact = [], []
+        kept, self._unmatched, names = set[str](), [], {*present, *past}
+        if not any(is_backend(backend, "StateBackend") for _, backend in self._routes):
+            return {}
         for item in _asked_to_keep(_messages.transcript(messages)):
             prefix, backend = self._route(path := posixpath.normpath(posixpath.join("/", item)))
-            if is_backend(backend, "StateBackend"):
-                exact.append(inner := f"/{path[len(prefix) :]}")
-                is_anywhere = "/" not in item.rstrip("/") and any(each in item for each in "*?")
-                patterns.append("*" if inner == "/" else item if is_anywhere else inner)
-        spec = GitIgnoreSpec.from_lines(patterns)
-        return {name: present.get(name) for name in {*present, *past, *exact} if name in exact or spec.match_file(name)}
+            inner = f"/{path[len(prefix) :]}"
+            if "/" not in item.rstrip("/") and any(each in item for each in "*?"):
+                kept.update(GitIgnoreSpec.from_lines([item]).match_files(names))
+            elif is_backend(backend, "StateBackend"):
+                # A name such as [id].tsx is no pattern.
+                found = {each for each in names if f"{each}/".startswith(f"{inner.rstrip('/')}/")}
+                found = found or {*GitIgnoreSpec.from_lines([inner]).match_files(names)}
+                self._unmatched += [item] * (not found and self._is_elsewhere(item))
+                # The past is not always known, and may have it.
+                kept |= found or {inner}
+        return {name: present.get(name) for name in kept}
 
     def remark(self, kept: Mapping[str, Any]) -> str | None:
-        """For the model, after a rewind."""
-        staying = sorted({self._label(prefix, each) for prefix, each in self._routes if not self._goes_back(each)})
-        names = sorted(name for name, data in kept.items() if data is not None)
-        more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-        sentences = [f"Kept in the agent's state: {', '.join(names[:10])}{more}."] * bool(names) + [
-            f"Not rewound, so still as you last left them: {', '.join(staying)}."
-        ] * bool(staying)
-        return " ".join(sentences) or None
+        """For the model, after a rewind. Call `kept` first."""
+        staying = {self._label(prefix, each) for prefix, each in self._routes if not self._goes_back(each)}
+        if isinstance(place := self._place, Remote) and "/" not in place.paths:
+            staying.add(f"the sandbox's files outside {' and '.join([place.workdir, *place.paths])}")
+        lists = {
+            "Kept in the agent's state": sorted(name for name, data in kept.items() if data is not None),
+            "In `keep`, but not there now": self._unmatched,
+            "Not rewound, so still as you last left them": sorted(staying),
+        }
+        return " ".join(f"{title}: {_some(names)}." for title, names in lists.items() if names) or None
 
     def _route(self, path: str) -> tuple[str, Any]:
         return next((each for each in self._routes if f"{path}/".startswith(each[0])), ("/", None))
@@ -97,13 +107,14 @@ class FileTools:
         return any(Path(path).is_relative_to(top) for top in tops)
 
     def _goes_back(self, backend: Any) -> bool:
-        if is_backend(backend, "FilesystemBackend"):
-            return self._is_in_workspace(backend.cwd)
         is_default = any(prefix == "/" and each is backend for prefix, each in self._routes)
+        if is_backend(backend, "FilesystemBackend"):
+            # A route hands on an absolute path, which only a virtual backend takes as one in its own directory.
+            return self._is_in_workspace(backend.cwd) and (is_default or backend.virtual_mode)
         return is_backend(backend, "StateBackend") or (is_default and is_backend(backend, SANDBOX))
 
     def _label(self, prefix: str, backend: Any) -> str:
-        if is_backend(backend, "FilesystemBackend") and isinstance(self._place, str):
+        if is_backend(backend, "FilesystemBackend") and backend.virtual_mode and isinstance(self._place, str):
             with suppress(ValueError):
                 return f"the files under {prefix} but not {prefix}{Path(self._place).relative_to(backend.cwd)}"
         return f"the files under {prefix}"
@@ -132,6 +143,10 @@ def _are_different(one: Any, other: Any) -> bool:
     with suppress(Exception):
         return one is not other and bool(one.id != other.id)
     return False
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)
 
 
 def _items(keep: object) -> list[str]:

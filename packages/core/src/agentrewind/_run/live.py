@@ -100,17 +100,13 @@ class LiveRun:
             if mirror:
                 mirror.close(len(self.history.checkpoints))
 
-    def follow_replacement(self) -> bool:
-        """Whether the harness has had its sandbox replaced. The run is then live in the new one, and not yet bound."""
-        if self.sandbox.follow_replacement():
-            self.environment.files.reset()
-            old, self._workspace_lock = (
-                self._workspace_lock,
-                opening.lock_workspace(self.sandbox, self.name, self.store.path),
-            )
-            old.release()
-            self.workspace = self.sandbox.name
-        return self.sandbox.is_hosted and self.history.run.workspace != self.workspace
+    def enter_sandbox(self, name: str) -> None:
+        """Be live in another of the harness's sandboxes. This binds nothing."""
+        self.sandbox.become(name)
+        self.environment.files.reset()
+        self.workspace = name
+        self._workspace_lock.release()
+        self._workspace_lock = opening.lock_workspace(self.sandbox, self.name, self.store.path)
 
     def interrupted(self) -> None:
         """For a caller that stays open after Ctrl-C, which can land between a `with` and its clean-up."""

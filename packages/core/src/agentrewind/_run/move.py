@@ -80,12 +80,20 @@ def follow(name: str, place: Workspace, store: StorePath, opener: Opener) -> boo
 
 def follow_in_turn(run: LiveRun) -> bool:
     """The same, at a step boundary."""
-    if has_moved := run.follow_replacement():
+    old, new = run.workspace, run.sandbox.replacement()
+    if not new:
+        return False
+    try:
+        run.enter_sandbox(new)
         if run.state.head is not None:
             _bring_files(run, [])
         bind(run)
-        run.set_agent_active(True, observe=False)
-    return has_moved
+    except BaseException:
+        # Otherwise the end of the turn would save all that the new one lacks as deleted.
+        run.enter_sandbox(old)
+        raise
+    run.set_agent_active(True, observe=False)
+    return True
 
 
 def require_alike(name: str, old: ContainerSettings, new: ContainerSettings) -> None:
@@ -110,7 +118,6 @@ def bind(run: LiveRun) -> None:
         with run.store.commit(durable=True):
             tables.save_settings(run.store.db, row.id, settings)
             tables.rebind(run.store.db, row.id, os.fsencode(run.workspace))
-    row.workspace = run.workspace
 
 
 def _bring_files(run: LiveRun, keep: list[str]) -> None:

@@ -29,6 +29,7 @@ from agentrewind._environment.environment import Writes
 from agentrewind._environment.files.files import Files
 from agentrewind._environment.files.goal import Goal
 from agentrewind._environment.files.in_use import Occasion
+from agentrewind._environment.processes.activity import Stopped
 from agentrewind._errors import DamagedStore, HalfRestored, RewindError
 from agentrewind._hooks import Effect
 from agentrewind._plugins import emit, manager, warn
@@ -53,7 +54,7 @@ from agentrewind._store.records import (
     StepSummary,
 )
 from agentrewind._store.state import ContextDue, Intent, RunState, TurnState
-from agentrewind._text import clip
+from agentrewind._text import clip, some
 
 _SECONDS_OF_A_SLOW_CHECK = 0.5
 _MOST_PLANS = 3
@@ -161,13 +162,21 @@ class _Prepared:
 def _execute(run: LiveRun, request: Request) -> RewindRecord:
     """Steps 1 to 5."""
     require_lesson(request.lesson)
+    stops = run.activity.in_use and not (request.paths or _leaves_environment(run, request))
     with _refused_if_damaged(request):
-        stops = run.activity.in_use and not (request.paths or _leaves_environment(run, request))
         prepared = run.despite_damage(lambda: _prepare(run, request, full=True, is_last=not stops))
-        writes = prepared.plan.writes
-        stopped, seen = None, prepared.saved.files
-        if stops:
-            stopped = run.environment.stop_processes(prepared.parts, writes.own_writers)
+        stopped = run.environment.stop_processes(prepared.parts, prepared.plan.writes.own_writers) if stops else None
+    try:
+        return _go_back(run, request, prepared, stopped)
+    except RewindError as error:
+        if stopped and (names := [*stopped.later, *stopped.writing]):
+            error.args = (f"{error} But these processes had been stopped by then: {some(names, 5)}.",)
+        raise
+
+
+def _go_back(run: LiveRun, request: Request, prepared: _Prepared, stopped: Stopped | None) -> RewindRecord:
+    writes, seen = prepared.plan.writes, prepared.saved.files
+    with _refused_if_damaged(request):
         if stopped and (writes.own_writers or writes.is_volatile or run.observe(covering=seen)[1] != seen):
             prepared = run.despite_damage(lambda: _prepare(run, request, full=False, is_last=True))
 

@@ -94,9 +94,15 @@ class Sandbox(ABC):
     def rules(self, protected: Sequence[str]) -> list[Rule]:
         """What is left out whatever the config says. `protected` are paths on this machine."""
 
-    def follow_replacement(self) -> bool:
-        """If the harness has another sandbox by now, become that one. Nothing of the old one is loaded any more."""
-        return False
+    def replacement(self) -> str | None:
+        """The name of the sandbox that the harness has by now, if that is another."""
+        return None
+
+    def become(self, name: str) -> None:
+        """Nothing stays loaded. While it has a `replacement`, nothing can be."""
+        self.close()
+        self.name = self.boot = name
+        self._last_writer = None
 
     def uncovered(self) -> list[str]:
         """What the agent can change, and a user might think is covered."""

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 from agentrewind._environment.files.contents import BatchSize
 from agentrewind._environment.files.plan import Plan
 from agentrewind._environment.files.root import Resources
-from agentrewind._environment.files.tree import SYMLINK, Entry, PathChange, ancestors, is_directory, is_uncaptured
+from agentrewind._environment.files.tree import (
+    SYMLINK,
+    Entry,
+    PathChange,
+    ancestors,
+    is_directory,
+    is_uncaptured,
+    parent,
+)
 from agentrewind._sandbox.guest.write import Identity, Metadata, Writer
 from agentrewind._sandbox.sandbox import SandboxLost, later
 from agentrewind._store import blobs
@@ -28,6 +36,8 @@ class _Batches:
 
     def __init__(self, writer: Writer, done: dict[bytes, Entry | None], most: BatchSize) -> None:
         self._writer, self._done, self._most = writer, done, most
+        self.not_linked: list[_Write] = []
+        """The links that the system would not make."""
         self._writes: list[_Write] = []
         self._bytes = 0
 
@@ -37,24 +47,24 @@ class _Batches:
         self._writes.append(_Write(path, result, method, (path, *arguments), is_noted))
         self._bytes += result.size if result else 0
 
-    def send(self, *chunks: Iterator[bytes], behind: Callable[[], object] = bool) -> object:
-        """Returns the result of the last write. `behind` makes calls that travel with these."""
+    def send(self, *chunks: Iterator[bytes], behind: Callable[[], object] = bool) -> None:
+        """`behind` makes calls that travel with these."""
         writes, self._writes, self._bytes = self._writes, [], 0
         # Noted first: after Ctrl-C or the helper's death, nobody knows how far it came. Only an error says that.
         before = {each.path: self._done[each.path] for each in writes if each.path in self._done}
         self._note(writes)
         calls = [(each.method, each.arguments) for each in writes]
-        results = later(self._writer.perform, calls, *chunks) if writes else lambda: [None]
+        results = later(self._writer.perform, calls, *chunks) if writes else list
         behind()
-        *succeeded, last = results()
-        if isinstance(last, OSError):
+        outcomes = results()
+        if outcomes and isinstance(last := outcomes[-1], OSError):
             for each in writes:
                 self._done.pop(each.path, None)
             self._done.update(before)
-            self._note(writes[: len(succeeded)])
-            last.filename = writes[len(succeeded)].path
+            self._note(writes[: len(outcomes) - 1])
+            last.filename = writes[len(outcomes) - 1].path
             raise last
-        return last
+        self.not_linked += [each for each, outcome in zip(writes, outcomes, strict=True) if outcome is False]
 
     def _note(self, writes: list[_Write]) -> None:
         self._done.update((each.path, each.result) for each in writes if each.is_noted)
@@ -96,7 +106,9 @@ class Restore:
                 batches.add(path, None, "remove", is_directory(old))
             (batches.send if any(change.new for change in removals) else end_stage)()
             for path, old, new in plan.changes:
-                if new and not (is_directory(old) and is_directory(new)):
+                if path in plan.links:
+                    batches.add(path, new, "link", plan.links[path])
+                elif new and not (is_directory(old) and is_directory(new)):
                     self._create(batches, path, new)
             end_stage()
 
@@ -112,17 +124,29 @@ class Restore:
                 # Copying a directory up from the image may alter the mtimes of those above it.
                 changed.update(above for path in (*directories, *changed) for above in ancestors(path))
             removed = {path for path, _, new in plan.changes if not is_directory(new)}
-            for path in sorted({*changed, *directories, *also_stamp} - removed, reverse=True):
-                # A directory that stays for what it holds is not in the goal.
-                entry = lookup(plan.goal, path) or lookup(plan.present, path)
-                if entry and is_directory(entry):
-                    self._disturbed.append(path)
-                    batches.add(path, entry, "set_directory", self._metadata(path, entry))
+            stamped = sorted({*changed, *directories, *also_stamp} - removed, reverse=True)
             # Otherwise a power cut could leave the record of a rewind without its files.
-            unsynced = [*written, *self._stamped, *sorted({*changed, *directories} - removed)]
-            finish = cache(lambda: later(writer.finish, unsynced if is_durable else []))
-            batches.send(behind=finish)
-            self.refused = finish()()
+            unsynced = [*written, *self._stamped, *sorted({*changed, *directories} - removed)] if is_durable else []
+            self._finish(batches, writer, stamped, unsynced)
+            if batches.not_linked:
+                for path in sorted({parent(each.path) for each in batches.not_linked}):
+                    batches.add(path, None, "unlock", is_noted=False)
+                for each in batches.not_linked:
+                    assert each.result
+                    self._create(batches, each.path, each.result)
+                self._finish(batches, writer, stamped, unsynced)
+
+    def _finish(self, batches: _Batches, writer: Writer, directories: list[bytes], unsynced: list[bytes]) -> None:
+        plan, lookup = self._plan, self._trees.lookup
+        for path in directories:
+            # A directory that stays for what it holds is not in the goal.
+            entry = lookup(plan.goal, path) or lookup(plan.present, path)
+            if entry and is_directory(entry):
+                self._disturbed.append(path)
+                batches.add(path, entry, "set_directory", self._metadata(path, entry))
+        finish = cache(lambda: later(writer.finish, unsynced))
+        batches.send(behind=finish)
+        self.refused = finish()()
 
     def roll_back(self) -> None:
         """Writes nothing to the store, whose disk may be the reason for it."""
@@ -158,17 +182,13 @@ class Restore:
 
     def _create(self, batches: _Batches, path: bytes, entry: Entry) -> None:
         objects, image = self._trees.objects, self._resources.image
-        if path in self._plan.links:
-            batches.add(path, entry, "link", self._plan.links[path])
-            if batches.send():
-                return
         if is_directory(entry):
             batches.add(path, entry, "make_directory")
         elif entry.kind == SYMLINK:
             batches.add(path, entry, "write_symlink", objects.get(entry.ref), self._metadata(path, entry))
         else:
             chunks = blobs.read(objects, image.stored(path, entry) if image else entry.ref)
-            is_large = entry.size > blobs.WHOLE_FILE
+            is_large = entry.size > (self._resources.batch.size if self._sandbox.is_far else blobs.WHOLE_FILE)
             method = "overwrite_file" if path in self._plan.in_place else "write_file"
             if path in self._plan.in_place:
                 # Unlike a rename, this can fail half way.

@@ -39,13 +39,8 @@ class RemoteSandbox(Sandbox):
         load = super().load if self._remote.as_root else self.load_in_helper
         return load(kind, *args, **options)
 
-    def follow_replacement(self) -> bool:
-        if (name := self._remote.name) == self.name:
-            return False
-        self.close()
-        self.name = self.boot = name
-        self._last_writer = None
-        return True
+    def replacement(self) -> str | None:
+        return None if (name := self._remote.name) == self.name else name
 
     def writing(self) -> AbstractContextManager[object]:
         if self._channel(ROOT) is not self._in_charge:
@@ -84,7 +79,7 @@ class RemoteSandbox(Sandbox):
         self.settings = {"paths": self._coverage.tops, "workdir": self.directory, "remote": True}
 
     def _connect(self, user: str) -> Channel:
-        if self._remote.name != self.name:
+        if self.replacement():
             # Otherwise all that the new one lacks would be saved as deleted.
             raise RewindError("The sandbox has been replaced, and the run's files have yet to be brought there.")
         remote = self._remote if user == _AGENT else self._remote.as_root or self._remote

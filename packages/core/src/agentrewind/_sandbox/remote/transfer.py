@@ -13,8 +13,10 @@ from agentrewind._text import clip
 _VARIABLES = ("A", "B", "C", "D")
 _PER_VARIABLE = 120_000
 IN_VARIABLES = "".join(f"${name}" for name in _VARIABLES)
-# A harness that can move files has a provider, which may cap both. Modal refuses a command of 64 KiB.
-_CAPPED_VARIABLES, _CAPPED_OUTPUT = 30_000, 60_000
+# A harness that can download has a provider, which may cap both. Modal refuses a command of 64 KiB.
+_CAPPED_VARIABLES, _CAPPED_OUTPUT = 60_000, 90_000
+_MOST_BESIDE_UPLOADS = 30_000
+"""Where nothing is known of the caps."""
 _MOST_OUTPUT = 8 << 20
 
 _MAKE_DIRECTORY = """for top in {}; do mkdir -m 700 "$top/$NAME" 2>/dev/null && printf %s "$top/$NAME" && exit; done
@@ -27,6 +29,7 @@ class Transfer:
     def __init__(self, remote: Remote) -> None:
         self._execute, self._upload, self._download = remote.execute, remote.upload, remote.download
         self._most_in_variables = _CAPPED_VARIABLES if remote.download else _PER_VARIABLE * len(_VARIABLES)
+        self._most_without_upload = _CAPPED_VARIABLES if remote.download else _MOST_BESIDE_UPLOADS
         self.most_output = _CAPPED_OUTPUT if remote.download else _MOST_OUTPUT
 
     @property
@@ -49,7 +52,7 @@ class Transfer:
         return [text[start : start + most] for start in range(0, len(text), most)]
 
     def is_worth_uploading(self, data: bytes) -> bool:
-        return self._upload is not None and len(data) > _CAPPED_VARIABLES // 4 * 3
+        return self._upload is not None and len(data) > self._most_without_upload // 4 * 3
 
     def upload(self, data: bytes, path: str) -> bool:
         if self._upload:
