@@ -7,29 +7,32 @@ from typing import NotRequired
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, before_agent
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import SystemMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, Send, interrupt
 from langgraph_supervisor import create_supervisor
 from langgraph_swarm import SwarmState, create_handoff_tool, create_swarm
 
 from agentrewind import RewindError
-from agentrewind_langgraph import RewindMiddleware
+from agentrewind_langgraph import RewindMiddleware, rewindable
 from tests.command import in_process
-from tests.langgraph_adapter.agents import chat, deep_agent, shell_in, task, thread
+from tests.langgraph_adapter.agents import chat, deep_agent, loop, shell_in, task, thread
 from tests.langgraph_adapter.test_threads import runs
-from tests.script import Call, assert_no_orphans, everything, last, rewind, sh
+from tests.script import Call, Failure, ScriptedModel, assert_no_orphans, everything, last, rewind, sh
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+TAKEN_BACK = "have been saved and taken back"
 
 
 def to(name):
     return Call(f"transfer_to_{name}", {})
 
 
-def member(model, workspace, name, *tools, more=()):
-    middleware = [RewindMiddleware(workspace), *more]
-    return create_agent(chat(model.url), [shell_in(workspace), *tools], middleware=middleware, name=name)
+def member(model, workspace, name, *tools, more=(), config=None, **options):
+    middleware = [RewindMiddleware(workspace, config), *more]
+    return create_agent(chat(model.url), [shell_in(workspace), *tools], middleware=middleware, name=name, **options)
 
 
 def swarm(model, workspace, saver, more=(), **options):
@@ -97,7 +100,7 @@ class Planned(SwarmState):
 
 
 def test_a_rewind_that_would_leave_the_teams_state_behind_is_refused(model, workspace, saver):
-    model.script += [sh("touch a"), to("bob"), sh("touch b"), rewind(0), rewind(2), "Done."]
+    model.script += [sh("touch a"), to("bob"), sh("touch b"), rewind(0), rewind(3), "Done."]
     swarm(model, workspace, saver, state_schema=Planned).invoke(task(), thread())
     assert "The rewind failed" in last(model.requests[4]) and "also has `plan`" in last(model.requests[4])
     assert files(workspace) == ["a"]
@@ -133,6 +136,7 @@ def test_work_that_never_reached_the_team_is_taken_back(model, workspace, saver)
     for expected in (["a"], ["b"], ["b", "c"], ["b"]):
         team.invoke(task(), thread())
         assert files(workspace) == expected
+    assert TAKEN_BACK in last(model.requests[-1])
 
 
 def test_time_travel_in_the_team_brings_the_files_along(model, workspace, saver):
@@ -147,6 +151,7 @@ def test_time_travel_in_the_team_brings_the_files_along(model, workspace, saver)
     model.script += [to("bob"), "Seen.", "All done."]
     team.invoke(task("More."), history[0].config)
     assert files(workspace) == ["a", "b"]
+    assert TAKEN_BACK not in str(model.requests)
 
 
 def test_a_pause_between_two_agents_in_one_node_loses_no_work(model, workspace, saver):
@@ -201,6 +206,199 @@ def test_agents_side_by_side_keep_out_of_each_others_runs(model, tmp_path, saver
     builder.compile(checkpointer=saver).invoke(task(), thread(max_concurrency=1))
     assert not [each for each in saver.list(thread()) if "rewind_team" in each.metadata]
     assert len(runs()) == 2
+
+
+def in_a_row(saver, **nodes):
+    builder = StateGraph(MessagesState).add_sequence(list(nodes.items()))
+    return builder.add_edge(START, next(iter(nodes))).compile(checkpointer=saver)
+
+
+def delegating(model, workspace):
+    @tool
+    def delegate() -> Command:
+        """Write the plan, and hand it to Bob."""
+        (workspace / "plan").touch()
+        return Command(goto=[Send("bob", task("Follow the plan."))], graph=Command.PARENT)
+
+    builder = StateGraph(MessagesState).add_node("alice", member(model, workspace, "alice", delegate))
+    return builder.add_node("bob", member(model, workspace, "bob")).add_edge(START, "alice")
+
+
+def test_what_a_hand_off_writes_outlasts_a_pause_in_an_inner_team(model, workspace, saver):
+    team = in_a_row(saver, inner=delegating(model, workspace).compile(interrupt_before=["bob"]))
+    model.script += [Call("delegate", {}), sh("touch b"), "Done."]
+    team.invoke(task(), thread())
+    assert files(workspace) == ["plan"]
+    team.invoke(None, thread())
+    assert files(workspace) == ["b", "plan"]
+
+
+def test_what_a_hand_off_writes_stays_whatever_the_next_agent_is_shown(model, workspace, saver):
+    team = delegating(model, workspace).compile(checkpointer=saver)
+    model.script += [Call("delegate", {}), sh("touch b"), Failure(500, "Down."), "Seen."]
+    with pytest.raises(Exception, match="Down"):
+        team.invoke(task(), thread())
+    assert files(workspace) == ["b", "plan"]
+    team.invoke(task("Second."), thread())
+    assert files(workspace) == ["plan"]
+
+
+def test_a_rewind_can_lead_to_a_hand_off(model, workspace, saver):
+    model.script += [to("bob"), sh("touch b"), rewind(1), "Done."]
+    swarm(model, workspace, saver).invoke(task(), thread())
+    assert model.requests[3]["messages"][:-1] == model.requests[1]["messages"]
+    assert not files(workspace)
+
+
+@pytest.mark.parametrize("on_stall", ["notice", "rewind"])
+def test_a_stall_that_shows_at_a_hand_off_reaches_the_next_agent(model, workspace, saver, on_stall):
+    @tool
+    def retry(runtime: ToolRuntime):
+        """Try again."""
+        result = ToolMessage("No.", tool_call_id=runtime.tool_call_id)
+        update = {"messages": [*runtime.state["messages"], result]}
+        return result if len(model.requests) < 3 else Command(goto="alice", update=update, graph=Command.PARENT)
+
+    team = in_a_row(saver, alice=member(model, workspace, "alice", retry, config={"on_stall": on_stall}))
+    model.script += [*[Call("retry", {})] * 3, "Done."]
+    events = [each["type"] for _, each in team.stream(task(), thread(), stream_mode="custom", subgraphs=True)]
+    kind, words = ("stall", "You may be stuck") if on_stall == "notice" else ("rewind", "attempt was stopped")
+    assert f"agentrewind.{kind}" in events and words in last(model.requests[-1])
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_agents_that_one_node_runs_at_once_keep_each_others_work(model, tmp_path, saver, pauses):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+
+    async def both(state):
+        has_begun, has_ended = asyncio.Event(), asyncio.Event()
+
+        async def quick():
+            await has_begun.wait()
+            await alice.ainvoke(state)
+            has_ended.set()
+
+        gates[:] = has_begun, has_ended
+        await asyncio.gather(bob.ainvoke(state), quick())
+        return {}
+
+    @tool
+    async def wait() -> str:
+        """Wait for Alice."""
+        gates[0].set()
+        await gates[1].wait()
+        return interrupt("Go on?") if pauses else "She is done."
+
+    with ScriptedModel() as other:
+        gates, alice, bob = [], member(model, tmp_path / "a", "alice"), member(other, tmp_path / "b", "bob", wait)
+        team = in_a_row(saver, both=both)
+        for turn in "12":
+            model.script += [sh(f"touch {turn}"), "Done."]
+            other.script += [Call("wait", {}), sh(f"touch {turn}"), "Done."]
+            asyncio.run(team.ainvoke(task(), thread()))
+            if pauses:
+                asyncio.run(team.ainvoke(Command(resume="Yes."), thread()))
+        model.script += ["Seen."]
+        other.script += ["Seen."]
+        asyncio.run(in_a_row(saver, alice=alice, bob=bob).ainvoke(task(), thread()))
+    assert (files(tmp_path / "a"), files(tmp_path / "b"), len(runs())) == (["1", "2"], ["1", "2"], 2)
+
+
+def test_an_agent_with_a_memory_of_its_own_keeps_its_own_run(model, workspace, saver):
+    builder = StateGraph(Planned).add_node("alice", member(model, workspace, "alice", checkpointer=True))
+    team = builder.add_edge(START, "alice").compile(checkpointer=saver)
+    model.script += [sh("touch a"), "Made a.", sh("touch b"), Failure(500, "Down."), "Seen.", rewind(0), "Done."]
+    team.invoke(task(), thread())
+    with pytest.raises(Exception, match="Down"):
+        team.invoke(task("Second."), thread())
+    team.invoke(task("Third."), thread())
+    assert files(workspace) == ["a", "b"] and "touch b" in str(model.requests[-1])
+    team.invoke(task("Fourth."), thread())
+    assert not files(workspace)
+
+
+def test_a_rewind_past_a_hand_off_is_refused_inside_a_function(model, workspace, saver):
+    bob = member(model, workspace, "bob")
+
+    def ask(state):
+        done = bob.invoke(state)
+        interrupt("Go on?")
+        return {"messages": done["messages"]}
+
+    model.script += [sh("touch a"), "Made a.", rewind(0), "Done."]
+    in_a_row(saver, alice=member(model, workspace, "alice"), bob=ask).invoke(task(), thread())
+    assert "a function around this agent" in last(model.requests[-1])
+    assert files(workspace) == ["a"]
+
+
+def test_the_next_agent_is_told_if_the_team_has_lost_a_rewind(model, workspace, saver):
+    def route(state):
+        interrupt("Where to?")
+        return END
+
+    builder = StateGraph(MessagesState).add_sequence([(name, member(model, workspace, name)) for name in "ab"])
+    team = builder.add_edge(START, "a").add_conditional_edges("b", route).compile(checkpointer=saver)
+    model.script += [sh("touch a"), "Made a.", rewind(0), "Undone.", "Seen.", "Seen."]
+    team.invoke(task(), thread())
+    team.invoke(Command(resume="The end."), thread())
+    team.invoke(task("Second."), thread())
+    assert everything(model.requests[-1]).count("still shows work that it undid") == 1
+
+
+def test_a_teammates_private_messages_do_not_come_along_with_a_rewind(model, workspace, saver):
+    alice = member(model, workspace, "alice")
+
+    def brief(state):
+        return {"messages": alice.invoke({"messages": [SystemMessage("SECRET"), *state["messages"]]})["messages"][-1:]}
+
+    team = in_a_row(saver, alice=brief, bob=member(model, workspace, "bob"))
+    model.script += [sh("touch a"), "Made a.", rewind(0), "Undone."]
+    assert "SECRET" not in str([team.invoke(task(), thread()), model.requests[-1]])
+    assert not files(workspace)
+    in_process("rewind", runs()[0]["name"], 1)
+    model.script += ["Seen.", "Seen."]
+    assert "SECRET" not in str([team.invoke(task("Second."), thread()), model.requests[-1]])
+    assert "SECRET" in str(model.requests[-2])
+
+
+def test_the_model_is_told_when_finished_work_is_taken_back(model, workspace, saver):
+    alice = member(model, workspace, "alice")
+
+    def ask(state):
+        alice.invoke(state)
+        interrupt("More?")
+
+    team = in_a_row(saver, ask=ask)
+    model.script += [sh("touch a"), "Made a.", "Seen."]
+    team.invoke(task(), thread())
+    team.invoke(task("Second."), thread())
+    assert not files(workspace) and TAKEN_BACK in last(model.requests[-1])
+
+
+def test_a_single_step_that_failed_is_taken_back(model, workspace, saver):
+    @tool
+    def save() -> str:
+        """Save."""
+        (workspace / "half").touch()
+        raise OSError("Full.")
+
+    team = in_a_row(saver, alice=member(model, workspace, "alice", save))
+    model.script += [sh("touch a"), "Made a.", Call("save", {}), "Seen."]
+    team.invoke(task(), thread())
+    with pytest.raises(OSError, match="Full"):
+        team.invoke(task("Second."), thread())
+    team.invoke(task("Third."), thread())
+    assert files(workspace) == ["a"] and TAKEN_BACK in last(model.requests[-1])
+
+
+def test_rewindable_refuses_a_team_in_which_no_agent_could_rewind(model, workspace, saver, tmp_path):
+    for team in (swarm(model, workspace, saver), supervised(model, workspace, saver)):
+        with pytest.raises(RewindError, match=r"`alice` has RewindMiddleware.*`rewind_tools\(\)` in the place"):
+            rewindable(team, workspace, ["alice", "bob"])
+        rewindable(team, tmp_path / "elsewhere", ["alice", "bob"])
+    builder = loop(model.url, workspace).add_node("helper", member(model, workspace, "helper"))
+    rewindable(builder.compile(checkpointer=saver), workspace, ["model", "helper"])
 
 
 STEPS = [sh("echo 1 >> log"), sh("echo 2 >> log"), "Did it."]

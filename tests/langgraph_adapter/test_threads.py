@@ -10,16 +10,17 @@ from copy import deepcopy
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.tools import BaseTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from agentrewind import RewindError
 from agentrewind._run.live import LiveRun
-from agentrewind_langgraph import RewindMiddleware, _host, rewindable
+from agentrewind_langgraph import RewindMiddleware, _executor_jobs, _host, rewindable
 from tests.command import in_process
 from tests.langgraph_adapter.agents import chat, loop, shell_in, task, thread, with_middleware
-from tests.script import last, meanwhile, rewind, sh
+from tests.script import Call, last, meanwhile, rewind, sh
 
 
 def runs():
@@ -145,3 +146,66 @@ def test_callbacks_and_scopes_do_not_block_in_the_default_executor(model, worksp
     model.script += [sh("touch x"), "Done."]
     asyncio.run(with_middleware(model.url, workspace, None).ainvoke(task()))
     assert {name.split("_")[0] for name in names} == {"agentrewind"}
+
+
+async def cancel_once_set(graph, has_begun):
+    invocation = asyncio.create_task(graph.ainvoke(task(), thread()))
+    await asyncio.to_thread(has_begun.wait, 30)
+    invocation.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await invocation
+
+
+@pytest.mark.parametrize("kind", ["function", "class"])
+def test_a_cancelled_turn_ends_only_after_its_plain_tool(build, model, workspace, saver, monkeypatch, kind):
+    has_begun, may_end, wait = threading.Event(), threading.Event(), _executor_jobs.Jobs.wait
+
+    def save() -> str:
+        """Save."""
+        has_begun.set()
+        may_end.wait(30)
+        (workspace / "late").touch()
+        return "Saved."
+
+    class Save(BaseTool):
+        def _run(self):
+            return save()
+
+    def released(jobs, **options):
+        threading.Timer(0.1, may_end.set).start()
+        wait(jobs, **options)
+
+    async def cancel():
+        await cancel_once_set(graph, has_begun)
+        may_end.set()
+
+    monkeypatch.setattr(_executor_jobs.Jobs, "wait", released)
+    monkeypatch.setattr(_executor_jobs, "_SECONDS_FOR_OTHER_THREADS", 0)
+    saving = tool(save) if kind == "function" else Save(name="save", description="Save.")
+    graph = build(model.url, workspace, saver, tools=[saving])
+    model.script += [Call("save", {})]
+    asyncio.run(cancel())
+    # A write after the turn's end would be someone else's, and stay.
+    monkeypatch.setattr(_executor_jobs.Jobs, "wait", wait)
+    saving = tool("save", description="Save.")(lambda: "Saved.")
+    model.script += [rewind(0), "Done."]
+    build(model.url, workspace, saver, tools=[saving]).invoke(None, thread())
+    assert not os.listdir(workspace)
+
+
+def test_a_cancelled_turn_does_not_wait_for_ever_for_an_async_tool(build, model, workspace, saver, monkeypatch, caplog):
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    @tool
+    async def listen() -> str:
+        """Listen."""
+        return str(await asyncio.to_thread(lambda: has_begun.set() or may_end.wait(30)))
+
+    async def cancel():
+        await cancel_once_set(build(model.url, workspace, saver, tools=[listen]), has_begun)
+        may_end.set()
+
+    monkeypatch.setattr(_executor_jobs, "_SECONDS_FOR_OTHER_THREADS", 0)
+    model.script += [Call("listen", {})]
+    asyncio.run(cancel())
+    assert "still running as the turn ends" in caplog.text

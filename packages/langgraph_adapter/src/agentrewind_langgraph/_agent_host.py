@@ -1,5 +1,6 @@
 """The harness for one invocation of an agent that has the middleware."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AnyMessage, HumanMessage
 from langgraph.config import get_stream_writer
+from langgraph.errors import ParentCommand
 
 from agentrewind import RewindError
 from agentrewind.adapter import Context, FromStore, Message, Token, ToolCall, Turn
@@ -17,7 +19,7 @@ from agentrewind_langgraph._internals.nesting import AgentLoop
 from agentrewind_langgraph._settings import Settings
 from agentrewind_langgraph._shells import ToolWatch
 from agentrewind_langgraph._state import StateCodec
-from agentrewind_langgraph._teams import Member
+from agentrewind_langgraph._teams import Member, with_results
 
 _TOKEN, _RUN, _VISIT, _STATUS = "rewind_token", "rewind_run", "rewind_visit", "rewind_status"
 _BEFORE_THE_FIRST_STEP = 20
@@ -48,6 +50,7 @@ class AgentHost(Host):
         """These two go into the hook's update."""
         self._saved: list[Any] = []
         """The objects of the state that was last saved, to tell cheaply whether a later hook replaced any."""
+        self._has_handed_off = False
 
     # What the core asks.
 
@@ -68,7 +71,13 @@ class AgentHost(Host):
         )
         return next(filter(None, labels), None)
 
-    def save(self) -> Context:
+    def realigned(self, context: Context) -> None:
+        if self._member:
+            self._member.realigned()
+
+    def save(self) -> Context | None:
+        if self._has_handed_off and self._restored:
+            return None
         values = self._values()
         self._saved = _objects(values)
         context = self._codec.save(values)
@@ -92,15 +101,17 @@ class AgentHost(Host):
         remarks = [self._file_tools.remark(kept)]
         if self._member:
             if cause := self._member.left_behind(context):
-                remarks.append(f"Not all of the team has gone back, as {cause}.")
-            self._member.restored(context)
+                remarks.append(f"A part of the team may not have gone back, as {cause}.")
+            if not self._has_handed_off:
+                restored["messages"] = self._member.restored(context, restored["messages"])
         return " ".join(filter(None, remarks)) or None
 
     def append(self, message: Message) -> None:
         self._appended.append(_messages.native(message))
 
     def announce(self, event: Mapping[str, Any]) -> None:
-        get_stream_writer()(event)
+        if not (self._has_handed_off and self._restored):
+            get_stream_writer()(event)
 
     # What the hooks ask.
 
@@ -127,6 +138,8 @@ class AgentHost(Host):
         self.model_may_end = (turn := self.enter(state)).gave_up
         if turn.gave_up:
             return {"jump_to": "end"}
+        if self._member:
+            self._appended += (HumanMessage(each, id=str(uuid.uuid4())) for each in self._member.take_owed())
         turn.before_model()
         return self._update({_STATUS: None} if state.get(_STATUS) else {})
 
@@ -155,17 +168,31 @@ class AgentHost(Host):
 
     def end(self, error: BaseException | None) -> None:
         """The agent's loop has ended."""
+        self._outwait_threads(error)
         with self._lock:
             try:
                 if self._member and self._is_open:
+                    owed = self._save_hand_off(error.args[0].update) if isinstance(error, ParentCommand) else []
                     self._member.advance(self._place_key, self.run_label, self.turn.token)
-                    self._member.leave(error)
+                    self._member.leave(error, owed)
             finally:
                 self.close(error=None if self._loop.parent else error)
 
     @property
     def messages(self) -> Sequence[Any]:
         return self._state.get("messages") or ()
+
+    def _save_hand_off(self, update: object) -> list[str]:
+        """No hook runs after one, and its step needs a checkpoint for the team's note to name.
+
+        This agent's state can no longer change. So a rewind is left to the next, as are the notices that it returns.
+        """
+        if self.turn.rewind_asked:
+            return []
+        self._state = {**self._state, "messages": with_results(self._loop.messages, update)}
+        self._restored, self._appended, self._has_handed_off = None, [], True
+        is_ready = self.turn.before_model() == "ready"
+        return [each.text for each in self._appended] if is_ready else []
 
     def _require_whole_step(self) -> None:
         """A subagent that goes on from its middle needs the files of that moment, which only the present has."""
@@ -182,11 +209,12 @@ class AgentHost(Host):
         self._call = replace(self._call, checkpoint_id=None)
 
     def _join_team(self, is_starting: bool) -> None:
-        """Agents that work side by side have a run each. So does one whose state has a run of its own already."""
+        """Agents that work side by side have a run each. So does one with a memory, or a run, of its own."""
         loop, visit = self._loop, self._state.get(_VISIT)
-        has_own_run = self._state.get(_TOKEN) and not visit
+        has_own_run = loop.has_memory or (self._state.get(_TOKEN) and not visit)
         if loop.parent and loop.is_alone and loop.thread == loop.root.thread and not has_own_run:
-            self._member = Member(loop, self._call, self._settings, self._settings_of, None if is_starting else visit)
+            kept, given = None if is_starting else visit, _messages.transcript(self.messages)
+            self._member = Member(loop, self._call, self._settings, self._settings_of, kept, given)
             self._namespace = ()
 
     def _watch_for_rollback(self) -> None:

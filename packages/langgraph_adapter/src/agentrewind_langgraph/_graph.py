@@ -17,6 +17,7 @@ from agentrewind import RewindError
 from agentrewind.adapter import ConfigSource
 from agentrewind_langgraph._graph_host import LABEL, Callbacks, Control, GraphHost, GraphSettings
 from agentrewind_langgraph._graph_legs import Fork, Leg
+from agentrewind_langgraph._graph_members import require_one_rewinder
 from agentrewind_langgraph._graph_state import has_subgraph_memory
 from agentrewind_langgraph._internals.checkpoints import require_checkpoint_internals, watched
 from agentrewind_langgraph._internals.graphs import Invocation, ResolvedConfig, tools_of, with_callback
@@ -60,6 +61,7 @@ def rewindable[G: CompiledStateGraph[Any, Any, Any, Any]](
         )
     if unknown := shared.carry - graph.channels.keys():
         raise RewindError(f"`carry` names {', '.join(sorted(unknown))}, which the state does not have.")
+    require_one_rewinder(graph, nodes, shared.workspace)
     require_agreement(tools := tools_of(graph), shared.config, shared.workspace)
     # The constructor would drop what `compile` has added, such as the types that the checkpointer may load.
     result: Any = copy.copy(graph)

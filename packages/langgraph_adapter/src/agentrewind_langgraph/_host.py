@@ -17,6 +17,7 @@ from langgraph.types import Interrupt
 from agentrewind import RewindError
 from agentrewind.adapter import Answer, Context, Harness, Mark, Message, Position, Token, ToolCall, Turn
 from agentrewind_langgraph import _interrupts, _messages, _places, _run_names, _storage
+from agentrewind_langgraph._executor_jobs import Jobs, watch_executor
 from agentrewind_langgraph._file_tools import FileTools
 from agentrewind_langgraph._internals.executions import wrap_backends
 from agentrewind_langgraph._internals.graphs import Invocation, is_rollback
@@ -68,6 +69,7 @@ class Host(Harness):
         """Where the files were before this invocation. None until there is something to go back to."""
         self._after_the_turn = ExitStack()
         self._closed = threading.Event()
+        self._jobs = Jobs()
         self._interrupts: Sequence[Interrupt] = ()
         """Those that this invocation answers."""
 
@@ -95,6 +97,7 @@ class Host(Harness):
 
     def close(self, *, tool_interrupted: bool = False, error: BaseException | None = None) -> None:
         """`error` is what has ended the outermost graph. If the server drops this invocation, its files go too."""
+        self._outwait_threads(error)
         with self._lock:
             if self._is_open and is_rollback(error):
                 with self._door.lock:
@@ -114,6 +117,8 @@ class Host(Harness):
         named = _places.of_thread(settings.workspace, call.thread)
         # Before the first call to a sandbox, which shows where in its backend commands are run.
         wrap_backends()
+        if call.event_loop:
+            watch_executor(call.event_loop, _current_jobs)
         place = _places.reach(named, call.event_loop)
         self._place_key = key_of(place)
         self._file_tools = FileTools(call.tools, named, place)
@@ -152,6 +157,12 @@ class Host(Harness):
             )
         if call.resume is not None and call.checkpointer:
             self._interrupts = _storage.last_interrupts(call)
+
+    def _outwait_threads(self, error: BaseException | None) -> None:
+        """Call without the lock. Meanwhile the workspace's next turn waits too, and is not refused."""
+        if error and self._is_open and self._jobs.are_abandoned:
+            with nullcontext() if self.turn.is_subagent else self._door.lock:
+                self._jobs.wait(was_cancelled=not isinstance(error, Exception))
 
     def _close(self, tool_interrupted: bool) -> None:
         try:
@@ -224,6 +235,15 @@ def current_host() -> Host | None:
         return host
     runtime = get_runtime() if var_child_runnable_config.get() else None
     return getattr(getattr(runtime, "control", None), "rewind_host", None)
+
+
+def _current_jobs() -> Jobs | None:
+    """Any code on the event loop may ask, with a config that is no graph's."""
+    try:
+        host = current_host()
+    except KeyError:
+        return None
+    return host._jobs if host else None
 
 
 class ModelWait(BlockingCallbacks):

@@ -171,12 +171,12 @@ class RewindMiddleware(AgentMiddleware[RewindState, Any]):
         loop = AgentLoop()
         with self._lock:
             if loop.identity not in self._hosts:
-                self._hosts[loop.identity] = AgentHost(self._settings, loop, _settings_of)
+                self._hosts[loop.identity] = AgentHost(self._settings, loop, settings_of)
                 loop.at_exit(lambda error: self._hosts.pop(loop.identity).end(error))
             return self._hosts[loop.identity]
 
 
-def _settings_of(middleware: object) -> Settings | None:
+def settings_of(middleware: object) -> Settings | None:
     return middleware._settings if isinstance(middleware, RewindMiddleware) else None
 
 

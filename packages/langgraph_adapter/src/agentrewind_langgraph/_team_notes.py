@@ -1,7 +1,7 @@
 """Where a team's runs stand. A team's state is its user's, so this is kept in the metadata of its checkpoints."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -16,6 +16,10 @@ _NOTES, _STEP, _STAMPED = "rewind_team", "rewind_team_step", {"rewind_in": "team
 class Note:
     """Of one workspace, as the last agent left it."""
 
+    id: str
+    """It stays when the workspace moves."""
+    written: int
+    """Agents that work at once each hold a copy of the others' notes, and this tells which is the newest."""
     place: str
     label: str
     token: str | None
@@ -24,6 +28,18 @@ class Note:
     """The paths of all that have worked there."""
     was_cut: bool = False
     """Whether that agent ended in mid-step."""
+    undone: str | None = None
+    """The id of a message that its rewind has taken from the team."""
+    owed: Sequence[str] = ()
+    """Notices about its last step, which came too late for it."""
+
+
+def merged(notes: Iterable[Note]) -> list[Note]:
+    """The newest of each workspace."""
+    found: list[Note] = []
+    for note in sorted(notes, key=lambda each: each.written):
+        found = [*(each for each in found if each.id != note.id and each.place != note.place), note]
+    return found
 
 
 def dumps(notes: Iterable[Note]) -> str:
@@ -52,13 +68,13 @@ def recall(root: Invocation, start: str, *, is_resuming: bool) -> list[Note]:
             return _of(saved)
         counts = saved.metadata.get("source") == "loop"
     if saved and not saved.parent_config and (root.is_travelling or saved.metadata.get("step", 0) <= 0):
-        return [replace(each, token=None, was_cut=False) for each in _of(some[0])]
+        return [Note(each.id, 0, each.place, each.label, None, each.agents) for each in _of(some[0])]
     # The thread's history has been pruned, so nothing shows that its latest work was left behind.
     return _newest(_history.with_metadata(root, _STAMPED))
 
 
 def _newest(stamped: Iterable[CheckpointTuple]) -> list[Note]:
-    return _of(max(stamped, key=lambda each: each.checkpoint["id"]))
+    return merged(note for each in stamped for note in _of(each))
 
 
 def _of(saved: CheckpointTuple) -> list[Note]:

@@ -86,7 +86,7 @@ class Loop:
 
     @property
     def tools(self) -> list[Any]:
-        return _in_tool_nodes(self._loop.nodes)
+        return in_tool_nodes(self._loop.nodes)
 
     def invocation(self) -> Invocation:
         loop = self._loop
@@ -183,10 +183,10 @@ def maker_of(tool: Any) -> Any:
 def tools_of(graph: Graph) -> list[Any]:
     """Those in the ToolNodes of a graph and its subgraphs."""
     graphs = (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True)))
-    return [tool for each in graphs for tool in _in_tool_nodes(getattr(each, "nodes", {}))]
+    return [tool for each in graphs for tool in in_tool_nodes(getattr(each, "nodes", {}))]
 
 
-def _in_tool_nodes(nodes: Mapping[str, Any]) -> list[Any]:
+def in_tool_nodes(nodes: Mapping[str, Any]) -> list[Any]:
     return [tool for node in nodes.values() for tool in getattr(node.bound, "tools_by_name", {}).values()]
 
 

@@ -97,15 +97,38 @@ class AgentLoop(Loop):
         self._loop.checkpoint_config = config | {"metadata": {**config.get("metadata", {}), **metadata}}
 
     @property
-    def has_parents_messages(self) -> bool:
-        """Whether the agent was given all of them, and the parent can take others in their place."""
+    def has_memory(self) -> bool:
+        """Whether it, or a subgraph around it, has `checkpointer=True`. Its namespace then names no task."""
+        return any(":" not in each and not each.isdigit() for each in self._loop.checkpoint_ns)
+
+    @property
+    def ends_its_node(self) -> bool:
+        """Whether no code of the user's runs in the node after it. That could pause, or return the old messages."""
+        parent = self.parent._loop if self.parent else None
+        nodes = [parent.nodes.get(each.name) for each in parent.tasks.values()] if parent else []
+        bound = getattr(nodes[0], "bound", None) if len(nodes) == 1 else None
+        maker = getattr(getattr(bound, "func", None), "__module__", None) or ""
+        return getattr(bound, "nodes", None) is self._loop.nodes or maker.startswith("langgraph_supervisor.")
+
+    @property
+    def messages(self) -> Sequence[Any]:
+        return list(self.state_channels["messages"].get())
+
+    @property
+    def parents_messages(self) -> Sequence[Any] | None:
+        """None unless the parent can take others in their place."""
         channel = self.parent.state_channels.get("messages") if self.parent else None
-        if channel is None or getattr(channel, "operator", None) is not add_messages:
+        return list(channel.get()) if channel and getattr(channel, "operator", None) is add_messages else None
+
+    @property
+    def has_parents_messages(self) -> bool:
+        """Whether the agent was given all of them."""
+        if (shared := self.parents_messages) is None:
             return False
         given = self._loop.input
         messages = given.get("messages") if isinstance(given, Mapping) else getattr(given, "messages", None)
         ids = {getattr(each, "id", None) for each in messages} if isinstance(messages, list) else set()
-        return all(each.id in ids for each in channel.get())
+        return all(each.id in ids for each in shared)
 
     def replace_parents_messages(self, messages: Sequence[Any]) -> None:
         """The write goes ahead of whatever the agent's node returns."""
@@ -115,7 +138,7 @@ class AgentLoop(Loop):
 
     def middleware(self) -> Iterator[tuple[str, Any]]:
         """The owner of each node's hook, with the `path` of its graph, as far as LangGraph can find subgraphs."""
-        return _owners(self.root._loop.nodes, ())
+        return owners(self.root._loop.nodes, ())
 
     @property
     def _configurable(self) -> dict[str, Any]:
@@ -130,8 +153,9 @@ class AgentLoop(Loop):
         return self._map.get("|".join(self._loop.checkpoint_ns)) or named
 
 
-def _owners(nodes: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+def owners(nodes: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """As `AgentLoop.middleware`, for the nodes of the graph at `path`."""
     for name, node in nodes.items():
         yield "|".join(path), getattr(getattr(node.bound, "func", None), "__self__", None)
         for subgraph in node.subgraphs:
-            yield from _owners(getattr(subgraph, "nodes", {}), (*path, name))
+            yield from owners(getattr(subgraph, "nodes", {}), (*path, name))
