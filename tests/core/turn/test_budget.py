@@ -9,8 +9,9 @@ from tests.core.mirror.replicas import Thread
 def test_only_a_new_task_renews_it(workspace, per, is_renewed):
     thread = Thread()
 
-    def opened(text):
-        thread.say(text)
+    def opened(text=None):
+        if text:
+            thread.say(text)
         turn = thread.open("job", workspace, config={"max_rewinds": 1, "max_rewinds_per": per})
         thread.boundary(turn)
         return turn
@@ -26,6 +27,10 @@ def test_only_a_new_task_renews_it(workspace, per, is_renewed):
     # The turn was only paused.
     with opened("Go on.") as turn:
         assert is_refused(turn, "Three.")
+        thread.reply(turn)
+    # The next agent of a team, at work on the same request.
+    with opened() as turn:
+        assert is_refused(turn, "Three again.")
         thread.reply(turn)
     with opened("Second task.") as turn:
         assert is_refused(turn, "Four.") != is_renewed

@@ -83,6 +83,8 @@ TABLE = {
     "travel to before the first token": (token(None, AT_0, True), "saved", CLEAN, files(0)),
     "travel to the very start": (token(None, [], True), "saved", CLEAN, files(0)),
     "travel after a crash": (token(1, AT_1, True), "tools running", CRASHED, files(1)),
+    "a team never got the later work": (Token("run:1", AT_1, lacks_later_work=True), "saved", CRASHED, files(1)),
+    "nor its one step": (Token("run:1", REPLIED, lacks_later_work=True), "tools running", CRASHED, files(2)),
     "a fork of its own history": (token(1, AT_1), "saved", CLEAN, files(1)),
     "it crashed before writing its last steps": (token(1, AT_1), "saved", CRASHED, CONTEXT),
     "the same, with a tool under way": (token(1, AT_1), "tools running", CRASHED, both(2)),

@@ -44,21 +44,23 @@ class Fetch:
         with store.using():
             self._mine = next(iter(tables.runs(store.db, "name = ?", bucket.name)), None)
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Whether the mirror has the run."""
         store, mine = self._store, self._mine
         if mine and self._take_news(mine):
-            return
+            return True
         if not (whole := self._chain.read()):
-            return
+            return False
         run = sound_records.decode(self._bucket.name, whole)
         is_same = bool(mine and mine.id == run.row.id)
         has_more = bool(mine) and not (is_same and _holds(run, PortableRun.read(store, self._bucket.name)))
         if has_more and is_same and outgoing.reaches(store, run.row.id, whole.head.tips):
             # Nobody has gone on from the mirror, so the next push makes it good.
-            return
+            return True
         with open_ledger(store.path, run.row.id, self._bucket.address) as ledger:
             ledger.clear()
             self._take(whole, run, ledger, sets_aside=has_more)
+        return True
 
     def _take_news(self, mine: RunRow) -> bool:
         """Whether the heads since this store's last were enough."""

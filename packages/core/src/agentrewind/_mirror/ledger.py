@@ -54,6 +54,8 @@ class Position:
     """The catalog's records up to this row have been sent."""
     inherited: bytes = b""
     """As the head has it."""
+    has_marks: bool = False
+    """Whether `row` goes for marks too, which only replicas send."""
 
 
 def cache_file(store: Path, run: str, address: Address, ending: str) -> Path:
@@ -175,15 +177,17 @@ class Ledger:
             db.executemany("REPLACE INTO records VALUES (?, ?, ?)", ((*at, digest(body)) for *at, body in head.records))
             lost = ((key, holds_lost(body)) for kind, key, body in head.records if kind == CheckpointRecord.KIND)
             db.executemany("REPLACE INTO checkpoints VALUES (?, ?)", lost)
-            row = before.row if is_ours else 0
+            row, state = before.row if is_ours else 0, digest(head.state)
             self.position = Position(
-                number, head_digest, head.tips, digest(head.state), is_ours, before.offered, row, head.inherited
+                number, head_digest, head.tips, state, is_ours, before.offered, row, head.inherited, before.has_marks
             )
 
-    def note(self, *, offered: bytes | None = None, row: int | None = None) -> None:
+    def note(self, *, offered: bytes | None = None, row: int | None = None, has_marks: bool | None = None) -> None:
         with self._writing():
             self.position.offered = offered or self.position.offered
             self.position.row = row or self.position.row
+            if row and has_marks is not None:
+                self.position.has_marks = has_marks
 
     def clear(self) -> None:
         with self._writing() as db:

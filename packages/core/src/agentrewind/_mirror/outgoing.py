@@ -48,6 +48,12 @@ def read(store: Store, run: str, ledger: Ledger) -> Outgoing:
         has_replicas = bool(rows[0].settings.config.get("replicas"))
         written = tables.written_after(db, run, position.row, *[MarkRecord.KIND] * has_replicas)
         changed = [(kind, key, body) for _, kind, key, body in written if _is_news(ledger, kind, key, body)]
+        if has_replicas and position.row and not position.has_marks:
+            changed += [
+                (kind, key, body)
+                for row, kind, key, body in tables.written_after(db, run, 0, MarkRecord.KIND)
+                if kind == MarkRecord.KIND and row <= position.row and not ledger.has_any_version(kind, key)
+            ]
         state = _settled(store, rows[0])
         roots = [ref for *_, body in changed for ref in tables.refs(tables.fields(body))]
         tips: Tips = {}

@@ -121,7 +121,7 @@ class Pusher:
                 sent.lacks_present = not lost.isdisjoint(tables.refs(tables.fields(changes.state)))
                 changes = changes.without(lost, ledger)
         if not self._is_news(changes, ledger):
-            ledger.note(row=changes.row)
+            ledger.note(row=changes.row, has_marks=changes.has_replicas)
             return True
         self._go_on()
         head = Head(
@@ -138,7 +138,7 @@ class Pusher:
         if not bucket.create(self._chain.key(known.number + 1), data):
             return False
         ledger.advance(known.number + 1, heads.digest(data), head)
-        ledger.note(row=changes.row)
+        ledger.note(row=changes.row, has_marks=changes.has_replicas)
         self._has_fenced = self._require_claim is not None
         sent.records += len(changes.records)
         sent.size += len(data)

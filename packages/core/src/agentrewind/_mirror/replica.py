@@ -37,9 +37,9 @@ class Replica:
     def require_claim(self) -> None:
         self._claim.require()
 
-    def fetch(self, directory: str | None) -> None:
+    def fetch(self, directory: str | None) -> bool:
         with self._explained(), closing(Store(self._store)) as store:
-            Fetch(store, self._bucket, self._config, directory).run()
+            return Fetch(store, self._bucket, self._config, directory).run()
 
     def start(self, run: RunRow) -> None:
         pusher, self._run_id = Pusher(run.id, self._bucket, self._claim.require), run.id

@@ -7,9 +7,16 @@ from agentrewind._environment.processes.shell import ShellPart
 from agentrewind._errors import RewindError
 from agentrewind._run.history import History
 from agentrewind._store.records import BY_THE_AGENT, EffectRecord, Facts, RewindRecord, Said
+from agentrewind._store.state import Mismatch
 from agentrewind._text import clip, shown, some
 
 LESSON_LIMIT = 2_000
+_MISMATCHES: dict[Mismatch, str] = {
+    "cut short": "The last turn was cut short before all of its work was saved",
+    "other branch": "This conversation had fallen out of step with the work that was saved last",
+    "unsaved point": "The user chose a point of this conversation whose files were not saved",
+}
+_LOST_ANSWER = "A person's answer to one of your calls was lost with those steps. Ask again if you still need it."
 NEW_PLACE = "The workspace is now"
 _LESSONS_SHOWN = 50
 _LESSON_BUDGET = 8_000
@@ -59,12 +66,18 @@ def restored(restore: RewindRecord) -> str:
     return f"{_restored_from(restore)} The conversation and all other files stayed as they were.\n{outcome}"
 
 
-def steps_dropped(history: History) -> str:
-    """For a conversation that was ahead of the mirror, once it is back at the head."""
+def gave_way(history: History, mismatch: Mismatch, *, lost_answer: bool) -> str:
+    """For a conversation that has had to take up the head's context."""
     text = (
-        "[AgentRewind] The last turn was cut short before all of its work was saved, so the conversation and the "
-        f"files are back at checkpoint {history.head}. What you did after it has been taken back. Continue from here."
+        f"[AgentRewind] {_MISMATCHES[mismatch]}, so the conversation and the files are at checkpoint {history.head}. "
+        "Any step that you do not see above has been taken back. Continue from here."
     )
+    return "\n".join([text, *[_LOST_ANSWER] * lost_answer, *effects(history.effects_unknown_at(history.head or 0))])
+
+
+def files_realigned(history: History) -> str:
+    """For a conversation that goes on from its own point after a crash."""
+    text = "[AgentRewind] The last turn was cut short, so the files were put back to match the conversation."
     return "\n".join([text, *effects(history.effects_unknown_at(history.head or 0))])
 
 

@@ -24,8 +24,8 @@ class Replica(Mirror, Protocol):
 
     def require_claim(self) -> None: ...
 
-    def fetch(self, directory: str | None) -> None:
-        """Bring the store up to date. A run in a directory that has news is left bound to none."""
+    def fetch(self, directory: str | None) -> bool:
+        """Bring the store up to date, and say if the mirror has the run. One with news is bound to no directory."""
 
     def start(self, run: RunRow) -> None:
         """Shut earlier holders out, and push in the background from now on."""

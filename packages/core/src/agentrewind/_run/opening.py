@@ -56,7 +56,9 @@ def require_name(name: str) -> None:
 def require_settled(run: RunRow) -> RunRow:
     if run.workspace == UNSETTLED:
         if run.settings.config.get("replicas"):
-            raise RewindError(f"This replica was stopped as it fetched {run.name}. Its next turn here completes that.")
+            raise RewindError(
+                f"This replica does not have the files of {run.name} in place. Its next turn brings them."
+            )
         raise RewindError(f"The fork or pull that made {run.name} did not finish. Repeat it, into an empty directory.")
     return run
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,9 +29,16 @@ if TYPE_CHECKING:
 _LISTED = 5
 
 
+@dataclass(frozen=True)
+class Expected:
+    """The conversation has had turns in a run of this name."""
+
+    run_id: str | None
+
+
 @contextmanager
 def taken_over(
-    name: str, workspace: Workspace, store: StorePath, opener: Opener
+    name: str, workspace: Workspace, store: StorePath, opener: Opener, expected: Expected | None = None
 ) -> Iterator[tuple[Opener, mirroring.Replica | None]]:
     """Open the `LiveRun` inside this, with what it gives. Without `replicas` it does nothing."""
     opening.require_name(name)
@@ -49,7 +56,13 @@ def taken_over(
         raise opening.WorkspaceBusy(f"The run {name} is live on this machine. Wait until its turn has ended.")
     replica = mirroring.plugin().claim(path, name, before.id if before else None, config)
     try:
-        replica.fetch(directory)
+        if not replica.fetch(directory) and expected and not (before and expected.run_id in (None, before.id)):
+            # A run that began here would take its name in the mirror, and then its place on every replica.
+            raise RewindError(
+                f"This conversation's run {name} is in neither this store nor the mirror, so nothing was run. Use "
+                f"`agentrewind push {name} {config.mirror}` on the machine that has it. If none has, start a new "
+                "conversation."
+            )
         if row := _saved(path, name):
             replica.require_claim()
             mover = Opener(config, protected=opener.protected, rebinds=True)
@@ -148,7 +161,9 @@ def _refresh(run: LiveRun, wanted: Ref) -> None:
                 f"so this replica cannot bring its copy of {run.name} up to date. Stop that, or exclude the files."
             )
         is_kept = _is_empty(run, present) or any(each.files == present for each in run.history.checkpoints)
-        if not is_kept and environment.files.changed(present, wanted)[0]:
+        if differs := environment.files.changed(present, wanted)[0]:
+            _unbind_others(run)
+        if differs and not is_kept:
             saved, written = run.aside(replace(state, files=present, foreign=()), "a replica's outdated workspace")
             run.commit(state, *written, durable=True)
             warn(run.name, f"{shown(run.workspace)} was out of date. What was there is checkpoint {saved.id}.")
@@ -158,6 +173,13 @@ def _refresh(run: LiveRun, wanted: Ref) -> None:
             warn(run.name, remark)
     finally:
         environment.files.release()
+
+
+def _unbind_others(run: LiveRun) -> None:
+    """Or their next turns would take this run's files for a person's edits of their own."""
+    for other in tables.runs(run.store.db, "workspace = ? AND id != ?", os.fsencode(run.workspace), run.history.run.id):
+        if other.settings.config.get("replicas"):
+            _unbind(run.store, other, None)
 
 
 def _unbind(store: Store, run: RunRow, home: DirectoryId | None) -> None:

@@ -17,6 +17,10 @@ type Author = Literal["agent", "processes", "others"]
 
 type Ending = Literal["finished", "passed", "failed", "stopped"]
 
+type Mismatch = Literal["cut short", "other branch", "unsaved point"]
+"""Why a conversation must give way to the run's: its turn died, another turn has overtaken it, or its user chose a
+point whose files the run lacks."""
+
 
 class ModelRequest(Struct, frozen=True, tag="request"):
     """The model's rewind, accepted and waiting for the step to end."""
@@ -36,8 +40,8 @@ class ContextDue(Struct, frozen=True, tag="due"):
     """The checkpoint that has the context which the harness held before."""
     has_begun: bool = False
     """Whether the harness may have left that context already."""
-    drops_steps: bool = False
-    """Whether the harness has later steps that the mirror never got, of which the model must be told."""
+    mismatch: Mismatch | None = None
+    """Set if no rewind explains the change, so that the model must be told."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class TurnState:
 
     task: int = 0
     """The first checkpoint of the user's latest request."""
+    budget: int = 0
+    """What `task` was when a user last spoke. In a team, one request sees several endings."""
     failures: tuple[str, int] | None = None
     """The check that the last submissions stopped at, and how many in a row."""
     noticed: tuple[tuple[int, str, int | None], ...] = ()

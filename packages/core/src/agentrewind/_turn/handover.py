@@ -19,14 +19,14 @@ class Handover:
         """Wait for the mirror if it lacks what a kill must not lose. Ordinary steps get there in the background.
 
         That is: that the turn is open, its first checkpoint with the user's message, each rewind with its lesson and
-        its cost, and each outside effect before it happens.
+        its cost, that a person has answered a call, and each outside effect before it happens.
         """
         run = self._run
         if not run.replica:
             return
         self._has_step |= at_step
         is_due = isinstance(run.turn.pending, ContextDue)
-        needed = (self._has_step, len(run.history.rewinds), is_due, len(run.history.effects))
+        needed = (self._has_step, len(run.history.rewinds), is_due, len(run.history.effects), run.turn.answered)
         if needed != self._mirrored:
             run.replica.flush()
             self._mirrored = needed

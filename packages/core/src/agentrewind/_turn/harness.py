@@ -16,6 +16,8 @@ class Token:
     transcript: Sequence[Message] = ()
     travelling: bool = False
     """Whether its user picked this point of its history, so that the environment must come too."""
+    lacks_later_work: bool = False
+    """Whether work past this point, if there is any, never reached the conversation. Nobody chose to drop it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Harness(ABC):
 
     name: str
     """Kept with the run, so that no other kind of harness is handed its contexts."""
+    brings_answer: bool = False
+    """Whether this turn begins with a person's answer to a paused call."""
 
     @abstractmethod
     def save(self) -> Context | None:
@@ -64,6 +68,10 @@ class Harness(ABC):
     def position(self) -> Position:
         """Where the conversation stands as the turn opens."""
         return Token()
+
+    def last_run(self, name: str) -> str | None:
+        """The run of the conversation's last turn. It is not `name` if the conversation is a copy, or has had none."""
+        return name
 
     def check(self, context: Context) -> None:  # noqa: B027
         """Raise a `RewindError` if `restore` would fail. It is asked before any file moves."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._hooks import Step
 from agentrewind._plugins import call_each, emit, warn
+from agentrewind._run import memory
 from agentrewind._run.live import LiveRun
 from agentrewind._run.rewind import Request
 from agentrewind._run.tolerance import tolerated
@@ -37,6 +38,7 @@ class Notices:
         self._knows_of_failure = False
         self._owed: list[str] = []
         """What the model is to hear at its next step."""
+        self._of_crash: str | None = None
 
     def history_is_elsewhere(self) -> None:
         """Tells the log now, and the model at its next step."""
@@ -44,6 +46,16 @@ class Notices:
         self._owed.append(_GAP)
         way_out = "" if run.config.replicas else " If replicas share the conversation, set `replicas` and a `mirror`."
         warn(run.name, f"Earlier checkpoints of {run.name} are not in this store, {shown(run.store.path)}.{way_out}")
+
+    def crash_was_realigned(self) -> None:
+        """On one machine the step is simply taken again, which is news only if something of it still stands."""
+        history = self._run.history
+        if self._run.config.replicas or history.effects_unknown_at(history.head or 0):
+            self._of_crash = memory.files_realigned(history)
+            self._owed.append(self._of_crash)
+
+    def crash_is_told_otherwise(self) -> None:
+        self._owed = [each for each in self._owed if each != self._of_crash]
 
     def sandbox_is_new(self, *, in_step: bool) -> None:
         covered = ", ".join(map(shown, (self._run.sandbox.settings or {"paths": []})["paths"]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agentrewind._store.records import CheckpointRecord, MarkRecord
-from agentrewind._store.state import ContextDue, RunState
+from agentrewind._store.state import ContextDue, Mismatch, RunState
 from agentrewind._turn.context import Message
 from agentrewind._turn.harness import Branch, FromStore, Mark, Position, Token
 
@@ -20,7 +20,9 @@ class Past:
     mark: Callable[[str], MarkRecord | None]
     has_message: Callable[[CheckpointRecord, str], bool]
     has_replicas: bool = False
-    """Then the run is what reached the mirror, and the harness may have got further."""
+    """Then the run is what reached the mirror, and the harness may have got further, or be on a stale branch."""
+    has_open_effect: bool = False
+    """Whether an outside effect has begun since the last checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class Realignment:
     """The checkpoint or mark that the environment must go to."""
     context_follows: bool = False
     """Whether the harness must then take up the run's context."""
-    drops_steps: bool = False
-    """Whether that takes back steps which the mirror never got."""
+    mismatch: Mismatch | None = None
+    """Why, if that costs the harness steps of its own or gives it another turn's."""
 
 
 type _Holding = Literal["nothing", "repeatable", "broken", "whole"]
@@ -53,13 +55,12 @@ class _Standing:
 
 def reconcile(past: Past, position: Position, *, crashed: bool) -> Realignment | Literal["new conversation"]:
     here, turn = _locate(past, position, crashed), past.state.turn
-    if past.has_replicas and turn.step is not None and _is_ahead_of_mirror(past, position, here, crashed):
-        if isinstance(turn.pending, ContextDue):
-            return Realignment()
-        chosen = position.transcript if isinstance(position, Token) and position.travelling else ()
-        if (target := _last_on_branch(past, chosen)) is None and (crashed or turn.phase != "saved"):
-            target = turn.step
-        return Realignment(target, context_follows=True, drops_steps=True)
+    if (
+        past.has_replicas
+        and turn.step is not None
+        and (_is_ahead_of_mirror(past, position, here, crashed) or _is_overtaken(past, here))
+    ):
+        return _give_way(past, position, crashed)
     if not isinstance(here, _Standing):
         return here
 
@@ -95,6 +96,10 @@ def token_for(run_id: str, record: CheckpointRecord, *, has_replicas: bool) -> s
     return f"{run_id}:{record.id}" + f":{round(record.created * 1e6):x}" * has_replicas
 
 
+def run_id_in(token: Token) -> str | None:
+    return token.value and token.value.partition(":")[0]
+
+
 def is_unknown(past: Past, position: Position, *, crashed: bool) -> bool:
     """Whether the harness has been through steps that this run lacks."""
     turn = past.state.turn
@@ -102,16 +107,42 @@ def is_unknown(past: Past, position: Position, *, crashed: bool) -> bool:
         case Token(str(value)):
             return _named_by(past, value) is None
         case Mark(str(key), travelling) if not past.mark(key):
+            if key == turn.mark:
+                # A run that was pushed without `replicas` comes without its marks, but names the last.
+                return travelling and turn.phase != "saved"
             # A turn that is cut short, or has a rewind to follow, leaves the harness's last step unmarked.
             is_unmarked = crashed or turn.phase == "tools running" or isinstance(turn.pending, ContextDue)
             return travelling or not is_unmarked
     return False
 
 
+def _give_way(past: Past, position: Position, crashed: bool) -> Realignment:
+    """The conversation becomes the run's. The files lose only a step that no saved context has."""
+    turn, is_chosen = past.state.turn, isinstance(position, Token | Mark) and position.travelling
+    if isinstance(turn.pending, ContextDue):
+        return Realignment()
+    chosen = position.transcript if isinstance(position, Token) and is_chosen else ()
+    if (target := _last_on_branch(past, chosen)) is None and (crashed or turn.phase != "saved"):
+        target = turn.step
+    return Realignment(target, True, "cut short" if crashed else "unsaved point" if is_chosen else "other branch")
+
+
+def _is_overtaken(past: Past, here: object) -> bool:
+    """A replica that lost its claim, or read the thread too early, can make an old point the harness's latest."""
+    if not isinstance(here, _Standing) or here.is_chosen:
+        return False
+    if here.mark:
+        return here.mark.id != past.state.turn.mark and here.checkpoint != past.state.turn.step
+    return here.is_elsewhere
+
+
 def _is_ahead_of_mirror(past: Past, position: Position, here: object, crashed: bool) -> bool:
     match position:
-        case Mark(str(key)):
-            return is_unknown(past, position, crashed=crashed) or (crashed and not past.mark(key))
+        case Mark(str(key), travelling):
+            if not (mark := past.mark(key)):
+                return crashed or is_unknown(past, position, crashed=crashed)
+            # Running the step again would repeat its effect before any model had heard of the first.
+            return crashed and past.has_open_effect and (not travelling or mark.checkpoint == past.state.turn.step)
         case Token(str(value)) if is_unknown(past, position, crashed=crashed):
             return value.startswith(f"{past.run_id}:")
         case Token(_, messages) | Branch(messages) if crashed and isinstance(here, _Standing) and not here.is_elsewhere:
@@ -143,7 +174,9 @@ def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realig
             is_elsewhere = key != turn.mark and (travelling or crashed or turn.phase == "tools running")
             return _Standing(mark.checkpoint, "nothing" if travelling else "repeatable", is_elsewhere, travelling, mark)
         case Token():
-            found, messages, is_chosen = _after_token(past, position), position.transcript, position.travelling
+            found, messages = _after_token(past, position), position.transcript
+            # Between replicas, the later work may be a turn that has succeeded.
+            is_chosen = position.travelling or (position.lacks_later_work and not past.has_replicas)
         case Branch(messages):
             found, is_chosen = _last_on_branch(past, messages), not crashed
     if found is None:
@@ -151,6 +184,8 @@ def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realig
     holds = _holding(messages, past.checkpoints[found].summary.last_message)
     if isinstance(position, Branch) and position.tool_interrupted:
         holds = "broken"
+    if isinstance(position, Token) and position.lacks_later_work and found != _named_by(past, position.value or ""):
+        holds = "nothing"
     return _Standing(found, holds, turn.step not in (None, found), is_chosen)
 
 
@@ -174,7 +209,7 @@ def _holding(messages: Sequence[Message], last_saved: str | None) -> _Holding:
 def _after_token(past: Past, token: Token) -> int | None:
     """A harness learns a checkpoint's number one step late, so its messages may have reached the next."""
     last = _named_by(past, token.value or "")
-    if last is None and (token.value or not token.travelling):
+    if last is None and (token.value or not (token.travelling or token.lacks_later_work)):
         return None
     indexes = {message.id: index for index, message in enumerate(token.transcript)}
 

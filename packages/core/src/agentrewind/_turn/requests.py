@@ -18,8 +18,8 @@ _LONGEST_TEXT = 20_000
 
 
 def rewinds_left(run: LiveRun) -> int:
-    # Numbers are never used again and only the end of a task moves `task`, so no rewind takes a rewind off the count.
-    first = run.turn.task if run.config.max_rewinds_per == "task" else 0
+    # Numbers are never used again and only a new task moves `budget`, so no rewind takes a rewind off the count.
+    first = run.turn.budget if run.config.max_rewinds_per == "task" else 0
     spent = sum(each.kind in BY_THE_AGENT and each.saved >= first for each in run.history.conversation_rewinds())
     return max(0, run.config.max_rewinds - spent)
 

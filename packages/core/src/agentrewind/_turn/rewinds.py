@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._plugins import warn
@@ -13,11 +14,17 @@ from agentrewind._run.memory import Memory
 from agentrewind._run.rewind import Request
 from agentrewind._run.tolerance import tolerated
 from agentrewind._store.records import BY_THE_AGENT, MarkRecord
-from agentrewind._store.state import ContextDue, ModelRequest
+from agentrewind._store.state import ContextDue, Mismatch, ModelRequest
 from agentrewind._turn.context import Context, Message, awaits_results
 from agentrewind._turn.harness import Harness
 from agentrewind._turn.realignment import Realignment
 from agentrewind._turn.steps import Steps, saved_context
+
+_MISMATCHES: dict[Mismatch, str] = {
+    "cut short": "The last turn was cut short",
+    "other branch": "The conversation was not on the branch that the run saved last",
+    "unsaved point": "The files of the point that was chosen are not in the mirror",
+}
 
 
 def note(text: str, attachments: Sequence[object] = ()) -> Message:
@@ -96,7 +103,7 @@ class Rewinds:
         ablated = run.config.ablate if record and record.kind in BY_THE_AGENT else []
         kept = {message.id for message in target.transcript}
         unseen = [each for each in _said_since(self._last_shown(due) or target, present) if each.id not in kept]
-        begun = ContextDue(due.rewind, due.origin, has_begun=True, drops_steps=due.drops_steps)
+        begun = ContextDue(due.rewind, due.origin, has_begun=True, mismatch=due.mismatch)
         with tolerated(run, "The store could not be written"):
             run.update_turn(lambda turn: replace(turn, pending=begun))
         if "context" in ablated:
@@ -106,8 +113,11 @@ class Rewinds:
             self._remark = harness.restore(target)
         self._followed = begun
         self._steps.has_reached(target)
-        if due.drops_steps:
-            harness.append(note(memory.steps_dropped(history)))
+        if due.mismatch:
+            results = {each.answers for each in present.transcript if each.id not in kept}
+            if lost_answer := harness.brings_answer or not results.isdisjoint(run.turn.answered):
+                warn(run.name, "A person's answer was lost with the step that had asked for it. The model is told.")
+            harness.append(note(memory.gave_way(history, due.mismatch, lost_answer=lost_answer)))
 
         told = memory.render(history, record, _holds(target.transcript)) if record and "memory" not in ablated else None
         if told:
@@ -134,11 +144,10 @@ class Rewinds:
 
     def realign(self, decision: Realignment) -> None:
         run, target = self._run, decision.environment
-        due = ContextDue(drops_steps=decision.drops_steps) if decision.context_follows else None
-        if decision.drops_steps:
-            back_at = run.state.head if target is None else target
-            ahead_of = "the mirror" if run.config.replicas else "the store"
-            warn(run.name, f"The conversation was ahead of {ahead_of}, so it goes back to checkpoint {back_at}.")
+        due = ContextDue(mismatch=decision.mismatch) if decision.context_follows else None
+        if decision.mismatch:
+            at = run.state.head if target is None else target
+            warn(run.name, f"{_MISMATCHES[decision.mismatch]}, so {run.name} goes on from checkpoint {at}.")
         if due:
             self._followed = None
         if target is None:
@@ -182,4 +191,11 @@ def _said_since(earlier: Context, present: Context) -> list[Message]:
     """The users' messages that come after all that `earlier` has."""
     known = {message.id for message in earlier.transcript}
     start = max((index + 1 for index, each in enumerate(present.transcript) if each.id in known), default=0)
-    return [message for message in present.transcript[start:] if message.role == "user"]
+    said = [message for message in present.transcript[start:] if message.role == "user"]
+    # A harness may give a message its id only as it stores it, so one that awaited a reply is known by its words.
+    ids = {message.id for message in present.transcript}
+    last = [*takewhile(lambda each: each.id not in ids and each.role in ("user", "note"), earlier.transcript[::-1])]
+    for message in reversed(last):
+        if said and (message.role, message.text) == ("user", said[0].text):
+            del said[0]
+    return said

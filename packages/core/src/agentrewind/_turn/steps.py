@@ -96,7 +96,9 @@ class Steps:
             if turn.ending and not self._has_only_new_notes(context):
                 turn = replace(turn, ending=None)
             if self.is_new:
-                state, turn = replace(state, head=None), replace(turn, failures=None, task=0)
+                state, turn = replace(state, head=None), replace(turn, failures=None, task=0, budget=0)
+            elif turn.budget != turn.task and self._has_new_request(context):
+                turn = replace(turn, budget=turn.task)
             state = replace(state, context=run.put_context(context.to_json()), turn=turn)
             return run.new_checkpoint(state, "step", summary=self.summarize(context))
 
@@ -124,6 +126,12 @@ class Steps:
 
     def _has_only_new_notes(self, context: Context) -> bool:
         return all(each.role == "note" for each in self._new_messages(context))
+
+    def _has_new_request(self, context: Context) -> bool:
+        """Another agent of a team may bring a message again that a rewind has taken out."""
+        new = {each.id for each in self._new_messages(context) if each.role == "user"}
+        heard = (said.id for each in self._run.history.checkpoints for said in each.summary.said)
+        return bool(new and new.difference(heard))
 
     def _notice_changes(self) -> None:
         with tolerated(self._run, "The files could not be saved"):

@@ -29,7 +29,7 @@ from agentrewind._turn.ending import Verdict
 from agentrewind._turn.handover import Handover
 from agentrewind._turn.harness import FromStore, Harness, Mark, Position, Token
 from agentrewind._turn.notices import Notices
-from agentrewind._turn.realignment import Past, Realignment, is_unknown, reconcile, token_for
+from agentrewind._turn.realignment import Past, Realignment, is_unknown, reconcile, run_id_in, token_for
 from agentrewind._turn.rewinds import Rewinds, note
 from agentrewind._turn.saved import run_to_resume
 from agentrewind._turn.scope import Scope
@@ -112,7 +112,10 @@ class Turn:
             return subagent
         position = harness.position()
         opener = Opener(config, harness.name, details or {}, protected)
-        with replicas.taken_over(name, workspace, store, opener) as (opener, replica):
+        with replicas.taken_over(name, workspace, store, opener, _expected(name, harness, position)) as (
+            opener,
+            replica,
+        ):
             if isinstance(position, FromStore):
                 run_to_resume(name, harness.name, store)
             has_moved = move.follow(name, workspace, store, opener)
@@ -410,7 +413,8 @@ class Turn:
         is_possible, self._may_hold_dead_step = self._may_hold_dead_step, False
         if not is_possible or self._rewinds.due or not has_orphans(context.transcript):
             return False
-        self._rewinds.realign(Realignment(self._run.turn.step, context_follows=True, drops_steps=True))
+        self._rewinds.realign(Realignment(self._run.turn.step, context_follows=True, mismatch="cut short"))
+        self._notices.crash_is_told_otherwise()
         return True
 
     def _remind_once(self, context: Context) -> bool:
@@ -429,14 +433,22 @@ class Turn:
             transcript = saved_context(history, record.context).transcript if record.context else ()
             return any(message.id == id for message in transcript)
 
-        past = Past(history.run.id, state, history.checkpoints, history.mark, has_message, self.config.replicas)
+        has_open_effect = any(each.before == len(history.checkpoints) for each in history.effects)
+        past = Past(
+            history.run.id, state, history.checkpoints, history.mark, has_message, self.config.replicas, has_open_effect
+        )
         decision = reconcile(past, position, crashed=crashed)
         self._steps.is_new = decision == "new conversation"
-        goes_back = decision != "new conversation" and decision.drops_steps
-        if not (goes_back or self._rewinds.due) and is_unknown(past, position, crashed=crashed):
+        goes_back = decision != "new conversation" and decision.mismatch
+        is_chosen = isinstance(position, Token | Mark) and position.travelling
+        if not goes_back and is_unknown(past, position, crashed=crashed) and not self._rewinds.due:
             self._report_gap(position)
+        elif not goes_back and is_chosen and is_unknown(past, position, crashed=crashed):
+            warn(self.name, "The files of the point that was chosen are not saved, so the run's last rewind holds.")
         if decision != "new conversation":
             self._rewinds.realign(decision)
+            if crashed and decision.environment is not None and not goes_back:
+                self._notices.crash_was_realigned()
             has_died = crashed and state.turn.step is not None
             self._may_hold_dead_step = has_died and isinstance(position, Mark)
         elif isinstance(position, FromStore):
@@ -445,11 +457,23 @@ class Turn:
     def _report_gap(self, position: Position) -> None:
         """A conversation that was copied from another run of this store starts a run of its own, as it should."""
         run = self._run
-        named = (position.value or "").partition(":")[0] if isinstance(position, Token) else ""
+        if isinstance(position, Token):
+            column, named = "id", run_id_in(position)
+        else:
+            column, named = "name", self._harness.last_run(self.name)
         with run.working():
-            is_copy = tables.runs(run.store.db, "id = ? AND id != ?", named, run.history.run.id)
-        if not is_copy:
+            is_copy = tables.runs(run.store.db, f"{column} = ? AND id != ?", named, run.history.run.id)
+        if named and not is_copy:
             self._notices.history_is_elsewhere()
+
+
+def _expected(name: str, harness: Harness, position: Position) -> replicas.Expected | None:
+    match position:
+        case Token(str()) if harness.last_run(name) == name:
+            return replicas.Expected(run_id_in(position))
+        case Mark(str()) if harness.last_run(name) == name:
+            return replicas.Expected(None)
+    return None
 
 
 def _apply_queued(run: LiveRun) -> None:
