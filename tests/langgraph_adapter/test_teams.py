@@ -292,17 +292,13 @@ def test_agents_that_one_node_runs_at_once_keep_each_others_work(model, tmp_path
 
     with ScriptedModel() as other:
         gates, alice, bob = [], member(model, tmp_path / "a", "alice"), member(other, tmp_path / "b", "bob", wait)
-        team = in_a_row(saver, both=both)
-        for turn in "12":
+        in_turn, at_once = in_a_row(saver, alice=alice, bob=bob), in_a_row(saver, both=both)
+        for turn, team in enumerate([in_turn, at_once, in_turn]):
             model.script += [sh(f"touch {turn}"), "Done."]
-            other.script += [Call("wait", {}), sh(f"touch {turn}"), "Done."]
-            asyncio.run(team.ainvoke(task(), thread()))
-            if pauses:
+            other.script += [Call("wait", {})] * (team is at_once) + [sh(f"touch {turn}"), "Done."]
+            if "__interrupt__" in asyncio.run(team.ainvoke(task(), thread())):
                 asyncio.run(team.ainvoke(Command(resume="Yes."), thread()))
-        model.script += ["Seen."]
-        other.script += ["Seen."]
-        asyncio.run(in_a_row(saver, alice=alice, bob=bob).ainvoke(task(), thread()))
-    assert (files(tmp_path / "a"), files(tmp_path / "b"), len(runs())) == (["1", "2"], ["1", "2"], 2)
+    assert (files(tmp_path / "a"), files(tmp_path / "b"), len(runs())) == ([*"012"], [*"012"], 2)
 
 
 def test_an_agent_with_a_memory_of_its_own_keeps_its_own_run(model, workspace, saver):
