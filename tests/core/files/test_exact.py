@@ -1,5 +1,6 @@
 """With no configuration, a rewind restores everything."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -20,6 +21,22 @@ from tests.core.files.support import (
     write,
 )
 from tests.oracle import exact_listing
+
+
+def test_a_link_that_the_system_refuses_comes_back_as_a_copy(no_helper, run, workspace, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    write(workspace, {"first": "shared", "locked/other": ""})
+    os.link(workspace / "first", workspace / "locked/second")
+    (workspace / "locked").chmod(0o555)
+    point, before = run.checkpoint(), texts(workspace)
+    (workspace / "locked").chmod(0o755)
+    (workspace / "locked/second").unlink()
+    monkeypatch.setattr(os, "link", refuse)
+    run.rewind(point.id)
+    assert texts(workspace) == before
+    assert ((workspace / "locked").stat().st_mode & 0o777, (workspace / "first").stat().st_nlink) == (0o555, 1)
 
 
 def test_ignored_files(run, workspace):

@@ -180,3 +180,36 @@ def test_one_replica_pauses_and_another_resumes_and_travels_in_time(build, model
     assert names(tmp_path / "c") == ["one"]
     assert len(results(model.requests[-1])) == 1
     assert CUT_SHORT not in "".join(map(everything, model.requests))
+
+
+def team(url, workspace, saver, config):
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    agent = agents.with_middleware(url, workspace, None, config)
+    return StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent").compile(checkpointer=saver)
+
+
+def test_a_team_that_is_behind_keeps_another_replicas_turn(model, url, tmp_path):
+    saver, config = InMemorySaver(), {"mirror": url, "replicas": True}
+    (workspace := tmp_path / "a").mkdir()
+    graph = team(model.url, workspace, saver, config)
+    model.script += [sh("touch one"), "Done.", sh("touch precious"), "Done.", "Done."]
+    graph.invoke(agents.task("First."), agents.thread())
+    early = saver.get_tuple(agents.thread()).checkpoint["id"]
+    graph.invoke(agents.task("Second."), agents.thread())
+    for namespace in saver.storage["1"].values():
+        for later in [each for each in namespace if each > early]:
+            del namespace[later]
+    graph.invoke(agents.task("Late."), agents.thread())
+    assert names(workspace) == ["one", "precious"]
+    assert len(results(model.requests[-1])) == 2
+
+
+@pytest.mark.parametrize("has_replicas", [False, True])
+def test_a_thread_that_is_older_than_its_run_lacks_nothing(model, url, tmp_path, has_replicas):
+    saver, config = InMemorySaver(), {"mirror": url, "replicas": has_replicas}
+    (workspace := tmp_path / "a").mkdir()
+    model.script += ["Done.", "Done."]
+    agents.loop(model.url, workspace).compile(checkpointer=saver).invoke(agents.task(), agents.thread())
+    agents.own_graph(model.url, workspace, saver, config).invoke(agents.task("Next."), agents.thread())
+    assert ELSEWHERE not in everything(model.requests[-1])

@@ -57,7 +57,7 @@ class Host(Harness):
     """These are there once `open` has returned."""
 
     def __init__(self, settings: Settings, call: Invocation) -> None:
-        self.name = settings.harness
+        self.name, self.brings_answer = settings.harness, call.resume is not None
         self._settings, self._call = settings, call
         self._lock = threading.RLock()
         self._is_open = False
@@ -85,6 +85,10 @@ class Host(Harness):
     def kept_label(self) -> str | None:
         """The `run_label` that the conversation last kept, so that the run outlives the workspace that named it."""
         return None
+
+    def last_run(self, name: str) -> str | None:
+        label = _run_names.RunLabel.parse(self.kept_label())
+        return label.name if label else None
 
     def answer(self, call: ToolCall, cancelled: threading.Event | None) -> Answer:
         """Run one of AgentRewind's own tools."""
@@ -151,7 +155,8 @@ class Host(Harness):
             return
         _last_in_workspace[key_of(place)] = self
         if token := self.turn.token:
-            here = self.position()
+            # A position that gives way to another replica's turn is not where the files were.
+            here = None if self.turn.config.replicas and self.turn.rewind_due else self.position()
             self._beginning = (
                 replace(here, travelling=True) if isinstance(here, Token | Mark) else Token(token, (), True)
             )

@@ -107,11 +107,12 @@ class Member:
         if any(each.id == own.undone for each in transcript):
             self._owe(_NOT_FOLLOWED)
         # Unless it was handed on just now, the run may have gone further, with work that the team never got.
-        travelling = own.id not in self._team.workspaces or own.token is None
+        lacks_later_work = own.id not in self._team.workspaces or own.token is None
+        travelling = lacks_later_work and self._is_travelling
         if own.was_cut or own.token is None:
-            return Token(own.token, (), travelling)
+            return Token(own.token, (), travelling, lacks_later_work)
         # A step that was not cut is whole, whatever this agent is shown of it. The note names its checkpoint.
-        return Token(own.token, [Message(self._visit.id, "assistant", "")], travelling)
+        return Token(own.token, [Message(self._visit.id, "assistant", "")], travelling, lacks_later_work)
 
     def realigned(self) -> None:
         """The files have gone to the `position`. That is no news where a person has chosen it."""

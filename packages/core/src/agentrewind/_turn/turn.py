@@ -161,7 +161,7 @@ class Turn:
         outcome: Boundary = "ready"
         # Each change to the context starts over, so that the checkpoint has what the model will get.
         while context := self._harness.save():
-            if self._rewinds.take_up_requests(context) or self._drop_dead_step(context):
+            if self._follow_sandbox() or self._rewinds.take_up_requests(context) or self._drop_dead_step(context):
                 continue
             if due := self._rewinds.due:
                 self._rewinds.follow(due, context)
@@ -358,7 +358,9 @@ class Turn:
         self._handover.require_claim()
         if key != run.turn.mark and not isinstance(run.turn.pending, ContextDue):
             with tolerated(run, "The files could not be saved at this step"), run.working():
-                state, files = run.observe()
+                # Nothing has run since the checkpoint, and looking again would cost a round trip.
+                seen = run.state.files if run.sandbox.is_hosted and run.turn.phase == "saved" else None
+                state, files = (run.state, seen) if seen else run.observe()
                 record = MarkRecord(key, state.head, files, run.environment.capture_parts(), state.foreign)
                 run.commit(state.with_turn(replace(state.turn, mark=key)), record)
         if run.turn.ending is None:
@@ -388,10 +390,12 @@ class Turn:
         finally:
             _current.reset(outer)
 
-    def _follow_sandbox(self) -> None:
+    def _follow_sandbox(self) -> bool:
+        """A harness may learn that its sandbox has expired only from a call that fails, so ask again after one."""
         has_acted = self._run.turn.phase != "saved"
-        if move.follow_in_turn(self._run) and not self._steps.is_new:
+        if (has_moved := move.follow_in_turn(self._run)) and not self._steps.is_new:
             self._notices.sandbox_is_new(in_step=has_acted)
+        return has_moved
 
     def _at_the_end(self, failure: str) -> AbstractContextManager[None]:
         """What is not saved cannot reach the next replica, so there the turn fails, and counts as cut short."""
@@ -402,6 +406,8 @@ class Turn:
         try:
             is_new_step = self._steps.save(context)
         except RewindError as error:
+            if self._follow_sandbox():
+                return True
             if self._steps.is_new:
                 raise
             warn(self.name, problem := f"No checkpoint was saved for this step. {error}")

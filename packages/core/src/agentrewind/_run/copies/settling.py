@@ -153,6 +153,7 @@ def _latest(store: Store, run: PortableRun, rebasing: Rebasing) -> RunState:
             pending=turn.pending if isinstance(turn.pending, ContextDue) else None,
             said=turn.said,
             task=turn.task,
+            budget=turn.budget,
             failures=turn.failures,
         ),
     )
