@@ -65,7 +65,7 @@ class LiveRun:
             if given and given.mirror:
                 mirroring.plugin().require_key(given.mirror, name)
             self._workspace_lock = opening.lock_workspace(self.sandbox, name, store_path)
-            stack.callback(lambda: self._workspace_lock.release())
+            stack.callback(self._workspace_lock.release)
             self.store = Store(store_path)
             stack.callback(self.store.close)
             self.config = opening.enrol(self.store, name, self.sandbox, opener, given, workspace)
@@ -107,6 +107,7 @@ class LiveRun:
         self.workspace = name
         self._workspace_lock.release()
         self._workspace_lock = opening.lock_workspace(self.sandbox, self.name, self.store.path)
+        self._resources.callback(self._workspace_lock.release)
 
     def interrupted(self) -> None:
         """For a caller that stays open after Ctrl-C, which can land between a `with` and its clean-up."""
