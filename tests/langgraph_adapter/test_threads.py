@@ -209,3 +209,20 @@ def test_a_cancelled_turn_does_not_wait_for_ever_for_an_async_tool(build, model,
     model.script += [Call("listen", {})]
     asyncio.run(cancel())
     assert "still running as the turn ends" in caplog.text
+
+
+def test_a_tools_own_job_in_the_executor_may_be_any_callable(model, workspace):
+    class Job:
+        args = None
+
+        def __call__(self):
+            return "ran"
+
+    @tool
+    async def job() -> str:
+        """Run it."""
+        return await asyncio.get_running_loop().run_in_executor(None, Job())
+
+    model.script += [Call("job", {}), "Done."]
+    asyncio.run(with_middleware(model.url, workspace, None, tools=[job]).ainvoke(task()))
+    assert last(model.requests[1]) == "ran"

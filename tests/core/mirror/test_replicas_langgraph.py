@@ -205,6 +205,26 @@ def test_a_team_that_is_behind_keeps_another_replicas_turn(model, url, tmp_path)
     assert len(results(model.requests[-1])) == 2
 
 
+def test_a_team_takes_back_its_own_failed_work_unless_the_thread_has_forked(model, url, tmp_path):
+    (workspace := tmp_path / "a").mkdir()
+    graph = team(model.url, workspace, InMemorySaver(), {"mirror": url, "replicas": True})
+    model.script += [sh("touch one"), "Done.", sh("touch failed"), Failure(500, "Down."), "Done."]
+    graph.invoke(agents.task("First."), agents.thread())
+    with pytest.raises(Exception, match="Down"):
+        graph.invoke(agents.task("Second."), agents.thread())
+    stale = graph.get_state(agents.thread()).config
+    graph.invoke(agents.task("Third."), agents.thread())
+    assert names(workspace) == ["one"]
+    assert "touch failed" not in str(model.requests[-1]["messages"])
+
+    model.script += [sh("touch precious"), "Done.", "Done."]
+    graph.invoke(agents.task("Fourth."), agents.thread())
+    # As a replica that wakes up late does.
+    graph.update_state(stale, None, "agent")
+    graph.invoke(agents.task("Late."), agents.thread())
+    assert names(workspace) == ["one", "precious"]
+
+
 @pytest.mark.parametrize("has_replicas", [False, True])
 def test_a_thread_that_is_older_than_its_run_lacks_nothing(model, url, tmp_path, has_replicas):
     saver, config = InMemorySaver(), {"mirror": url, "replicas": has_replicas}

@@ -156,6 +156,23 @@ def test_a_message_that_gets_its_id_late_is_not_repeated(a, b, thread, network):
         assert "real" not in [each.id for each in thread.messages]
 
 
+def test_the_same_words_with_another_picture_are_a_new_message(a, b, thread, network):
+    dies_in_an_effect(a, network)
+    del thread.messages[:]
+    thread.say("Deploy.", attachments=["another picture"])
+    with b.open():
+        assert [each.attachments for each in thread.messages if each.attachments] == [["another picture"]]
+
+
+def test_a_pushed_run_writes_nothing_in_a_directory_that_is_said_to_be_shared(a, b, config, url):
+    a.config, b.config, b.workspace = {}, config | {"shared_workspace": True}, a.workspace
+    a.writes(one="1")
+    agentrewind("push", "job", url, "--store", a.store)
+    (a.workspace / "mine").write_text("by hand")
+    b.writes(two="2")
+    assert b.files() == {"one": "1", "mine": "by hand", "two": "2"}
+
+
 def test_marks_from_before_replicas_are_sent_and_never_missed_in_silence(a, b, thread, config):
     a.config = config | {"replicas": False}
     stands_at(thread, Mark(None))

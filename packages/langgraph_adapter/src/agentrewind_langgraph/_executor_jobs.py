@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 _SECONDS_FOR_OTHER_THREADS = 5.0
@@ -88,5 +89,6 @@ def watch_executor(event_loop: asyncio.AbstractEventLoop, current: Callable[[], 
 
 def _is_plain(function: object) -> bool:
     """LangChain sends each as a partial of `Context.run` and a wrapper of its own."""
-    makers = (getattr(each, "__module__", None) for each in getattr(function, "args", ())[:1])
+    arguments = function.args if isinstance(function, partial) else ()
+    makers = (getattr(each, "__module__", None) for each in arguments[:1])
     return "langchain_core.runnables.config" in makers

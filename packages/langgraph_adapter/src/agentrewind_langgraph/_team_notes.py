@@ -10,6 +10,7 @@ from agentrewind_langgraph import _history, _storage
 from agentrewind_langgraph._internals.graphs import Invocation
 
 _NOTES, _STEP, _STAMPED = "rewind_team", "rewind_team_step", {"rewind_in": "team"}
+_MOST_ON_ANOTHER_BRANCH = 100
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,21 @@ def recall(root: Invocation, start: str, *, is_resuming: bool) -> list[Note]:
         return [Note(each.id, 0, each.place, each.label, None, each.agents) for each in _of(some[0])]
     # The thread's history has been pruned, so nothing shows that its latest work was left behind.
     return _newest(_history.with_metadata(root, _STAMPED))
+
+
+def has_dropped_work(root: Invocation, start: str) -> bool:
+    """Whether an agent has begun work since the last notes, on the way to `start`, and the thread has not forked."""
+    since = []
+    for saved in _storage.lineage(replace(root, checkpoint_id=start)) if root.checkpointer else ():
+        since.append(saved.checkpoint["id"])
+        if _NOTES in saved.metadata:
+            break
+    if not any(_history.with_metadata(root, {_STEP: each}, limit=1) for each in since):
+        return False
+    latest = _history.newest(root, len(since) + _MOST_ON_ANOTHER_BRANCH)
+    parents = [each.parent_config["configurable"]["checkpoint_id"] for each in latest if each.parent_config]
+    is_all_seen = any(each.checkpoint["id"] == since[-1] for each in latest)
+    return is_all_seen and all(parents.count(each) <= 1 for each in since)
 
 
 def _newest(stamped: Iterable[CheckpointTuple]) -> list[Note]:

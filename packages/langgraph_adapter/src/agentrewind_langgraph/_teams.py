@@ -82,7 +82,7 @@ class Member:
         self.is_arriving = kept is None
         self._visit = _Visit(*json.loads(kept)) if kept else _Visit(uuid.uuid4().hex, private=self._private(given))
         self._own: Note | None = None
-        root = loop.outermost(call)
+        self._root = root = loop.outermost(call)
         self._is_travelling = root.is_travelling
         self._team = team = _teams.setdefault(loop.root.key, _Team())
         with team.lock:
@@ -109,10 +109,11 @@ class Member:
         # Unless it was handed on just now, the run may have gone further, with work that the team never got.
         lacks_later_work = own.id not in self._team.workspaces or own.token is None
         travelling = lacks_later_work and self._is_travelling
-        if own.was_cut or own.token is None:
-            return Token(own.token, (), travelling, lacks_later_work)
+        is_in_doubt = lacks_later_work and self._settings.has_replicas
+        began_it = is_in_doubt and _team_notes.has_dropped_work(self._root, self._loop.root.first_checkpoint_id)
         # A step that was not cut is whole, whatever this agent is shown of it. The note names its checkpoint.
-        return Token(own.token, [Message(self._visit.id, "assistant", "")], travelling, lacks_later_work)
+        shown = () if own.was_cut or own.token is None else [Message(self._visit.id, "assistant", "")]
+        return Token(own.token, shown, travelling, lacks_later_work, began_it)
 
     def realigned(self) -> None:
         """The files have gone to the `position`. That is no news where a person has chosen it."""

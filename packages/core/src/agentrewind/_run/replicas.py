@@ -131,8 +131,11 @@ def _enter(row: RunRow, directory: str, store: Path, mover: Opener, last_seen: R
 
 def _is_shared(run: LiveRun, was: DirectoryId | None, now: DirectoryId, present: Ref, last_seen: Ref | None) -> bool:
     """Whether the last turn worked in this very directory, so that whatever differs in it is newer."""
-    if not was or run.config.shared_workspace is not None:
-        return bool(was and run.config.shared_workspace)
+    if run.config.shared_workspace is not None:
+        # A run that was only pushed does not say where it worked.
+        return run.config.shared_workspace and bool(was or not _is_empty(run, present))
+    if not was:
+        return False
     # Not every machine is told when a directory was made.
     if not (was.inode == now.inode and (was.born == now.born or not (was.born and now.born))):
         return False
@@ -178,7 +181,7 @@ def _refresh(run: LiveRun, wanted: Ref) -> None:
 def _unbind_others(run: LiveRun) -> None:
     """Or their next turns would take this run's files for a person's edits of their own."""
     for other in tables.runs(run.store.db, "workspace = ? AND id != ?", os.fsencode(run.workspace), run.history.run.id):
-        if other.settings.config.get("replicas"):
+        if other.settings.config.get("replicas") and not other.settings.config.get("shared_workspace"):
             _unbind(run.store, other, None)
 
 

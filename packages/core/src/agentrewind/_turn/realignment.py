@@ -176,7 +176,8 @@ def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realig
         case Token():
             found, messages = _after_token(past, position), position.transcript
             # Between replicas, the later work may be a turn that has succeeded.
-            is_chosen = position.travelling or (position.lacks_later_work and not past.has_replicas)
+            is_own = position.began_later_work or not past.has_replicas
+            is_chosen = position.travelling or (position.lacks_later_work and is_own)
         case Branch(messages):
             found, is_chosen = _last_on_branch(past, messages), not crashed
     if found is None:

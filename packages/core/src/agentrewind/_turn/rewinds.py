@@ -196,6 +196,7 @@ def _said_since(earlier: Context, present: Context) -> list[Message]:
     ids = {message.id for message in present.transcript}
     last = [*takewhile(lambda each: each.id not in ids and each.role in ("user", "note"), earlier.transcript[::-1])]
     for message in reversed(last):
-        if said and (message.role, message.text) == ("user", said[0].text):
+        # A saved transcript has no attachments to compare, and a repeat does less harm than a loss.
+        if said and (message.role, message.text) == ("user", said[0].text) and not said[0].attachments:
             del said[0]
     return said
