@@ -10,8 +10,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from agentrewind import RewindError
@@ -183,8 +185,6 @@ def test_one_replica_pauses_and_another_resumes_and_travels_in_time(build, model
 
 
 def team(url, workspace, saver, config):
-    from langgraph.graph import START, MessagesState, StateGraph
-
     agent = agents.with_middleware(url, workspace, None, config)
     return StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent").compile(checkpointer=saver)
 
@@ -223,6 +223,55 @@ def test_a_team_takes_back_its_own_failed_work_unless_the_thread_has_forked(mode
     graph.update_state(stale, None, "agent")
     graph.invoke(agents.task("Late."), agents.thread())
     assert names(workspace) == ["one", "precious"]
+
+
+def test_a_team_that_read_the_thread_too_early_keeps_the_turn_that_then_finished(model, url, tmp_path, monkeypatch):
+    (workspace := tmp_path / "a").mkdir()
+    saver, early = InMemorySaver(), []
+    graph = team(model.url, workspace, saver, {"mirror": url, "replicas": True})
+    reads = meanwhile(lambda: early.append(saver.get_tuple(agents.thread())), "Done.")
+    model.script += [sh("touch one"), "Done.", sh("touch precious"), reads, "Done."]
+    graph.invoke(agents.task("First."), agents.thread())
+    graph.invoke(agents.task("Second."), agents.thread())
+    read = saver.get_tuple
+    monkeypatch.setattr(saver, "get_tuple", lambda config: early.pop() if early else read(config))
+    graph.invoke(agents.task("Late."), agents.thread(), durability="exit")
+    assert names(workspace) == ["one", "precious"]
+
+
+def test_a_replay_that_pauses_for_approval_is_still_time_travel(model, url, tmp_path):
+    (workspace := tmp_path / "a").mkdir()
+    config, asks = {"mirror": url, "replicas": True}, HumanInTheLoopMiddleware({"shell": True})
+    agent = agents.with_middleware(model.url, workspace, InMemorySaver(), config, more=[asks])
+    approval = Command(resume={"decisions": [{"type": "approve"}]})
+    model.script += [sh("touch one"), sh("touch bad"), "Done.", "Done."]
+    agent.invoke(agents.task(), agents.thread())
+    agent.invoke(approval, agents.thread())
+    point = agent.get_state(agents.thread()).config
+    agent.invoke(approval, agents.thread())
+    assert "__interrupt__" in agent.invoke(None, point)
+    agent.invoke(Command(resume={"decisions": [{"type": "reject", "message": "Not that."}]}), agents.thread())
+    assert names(workspace) == ["one"]
+    assert "Not that." in last(model.requests[-1])
+
+
+def test_a_teams_edited_task_that_pauses_before_its_agent_is_still_time_travel(model, url, tmp_path):
+    (workspace := tmp_path / "a").mkdir()
+    agent = agents.with_middleware(model.url, workspace, None, {"mirror": url, "replicas": True})
+    nodes = [("gate", lambda state: interrupt("Go?") and None), ("agent", agent)]
+    graph = StateGraph(MessagesState).add_sequence(nodes).add_edge(START, "gate").compile(checkpointer=InMemorySaver())
+
+    def approved(text, config):
+        graph.invoke(agents.task(text), config)
+        graph.invoke(Command(resume="Yes."), agents.thread())
+        return graph.get_state(agents.thread()).config
+
+    model.script += [sh("touch one"), "Done.", sh("touch bad"), "Done.", "Done."]
+    point = approved("First.", agents.thread())
+    approved("Second.", agents.thread())
+    approved("Second, edited.", point)
+    assert names(workspace) == ["one"]
+    assert "touch bad" not in str(model.requests[-1]["messages"])
 
 
 @pytest.mark.parametrize("has_replicas", [False, True])

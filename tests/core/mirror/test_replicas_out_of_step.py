@@ -114,6 +114,19 @@ def test_two_runs_in_one_directory_each_get_their_own_files_back(a, b, config):
         assert b.files() == {"theirs": "2"}
 
 
+def test_runs_go_on_sharing_a_directory_that_was_once_found_empty(a, b, config):
+    b.workspace, other = a.workspace, Thread()
+    a.writes(one="1")
+    other.say("Another task.")
+    with other.open("other", b.workspace, store=b.store, config=config) as turn:
+        other.boundary(turn)
+        other.step(turn, (b.workspace / "one").unlink)
+    b.writes()
+    (b.workspace / "mine").write_text("by hand")
+    with other.open("other", b.workspace, store=b.store, config=config):
+        assert b.files() == {"one": "1", "mine": "by hand"}
+
+
 @pytest.mark.parametrize("kind", ["travel", "mark"])
 def test_the_model_hears_of_an_effect_that_a_replica_died_in(a, b, thread, network, kind):
     a.writes(one="1")
@@ -164,8 +177,9 @@ def test_the_same_words_with_another_picture_are_a_new_message(a, b, thread, net
         assert [each.attachments for each in thread.messages if each.attachments] == [["another picture"]]
 
 
-def test_a_pushed_run_writes_nothing_in_a_directory_that_is_said_to_be_shared(a, b, config, url):
-    a.config, b.config, b.workspace = {}, config | {"shared_workspace": True}, a.workspace
+@pytest.mark.parametrize("said", [{}, {"shared_workspace": True}])
+def test_a_pushed_run_writes_nothing_in_a_shared_directory(a, b, config, url, said):
+    a.config, b.config, b.workspace = {}, config | said, a.workspace
     a.writes(one="1")
     agentrewind("push", "job", url, "--store", a.store)
     (a.workspace / "mine").write_text("by hand")

@@ -56,10 +56,21 @@ class AgentHost(Host):
 
     def position(self) -> Token | FromStore:
         transcript = _messages.transcript(self.messages)
-        here = Token(self._state.get(_TOKEN), transcript, self._call.is_travelling)
+        here = Token(self._state.get(_TOKEN), transcript, self._call.is_travelling or self._has_travelled())
         if self._member and self._member.is_arriving:
             here = self._member.position(transcript) or Token()
         return FromStore() if self._settings.resumes and not here.value else here
+
+    def _has_travelled(self) -> bool:
+        """Only replicas need to know, as they follow no earlier point that nobody chose."""
+        token = self._state.get(_TOKEN)
+        if not token or self._loop.parent or not self._settings.has_replicas:
+            return False
+        return _storage.has_travelled(
+            self._call,
+            self._loop.first_checkpoint_id,
+            lambda saved: saved.checkpoint["channel_values"].get(_TOKEN) != token,
+        )
 
     def kept_label(self) -> str | None:
         if self._member:

@@ -33,8 +33,28 @@ def lineage(call: Invocation) -> Iterator[CheckpointTuple]:
     saved = read_checkpoint(call, call.checkpoint_id)
     while saved:
         yield saved
-        parent = saved.parent_config
-        saved = read_checkpoint(call, parent["configurable"]["checkpoint_id"]) if parent else None
+        saved = read_checkpoint(call, parent) if (parent := parent_of(saved)) else None
+
+
+def parent_of(saved: CheckpointTuple) -> str | None:
+    return saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
+
+
+def has_travelled(call: Invocation, start: str, is_seen: Callable[[CheckpointTuple], bool]) -> bool:
+    """Whether an earlier call went back in time on the way to `start`, since the last checkpoint that we saw.
+
+    It may pause before any of our hooks, and its resume names no checkpoint. A stale replica branches too, but
+    then it reaches us.
+    """
+    has_paused = False
+    for saved in lineage(replace(call, checkpoint_id=start)) if call.checkpointer else ():
+        if is_seen(saved):
+            break
+        has_paused = has_paused or bool(_interrupts(saved))
+        source = saved.metadata.get("source")
+        if source == "fork" or (has_paused and source != "loop" and _starts_branch(call, saved)):
+            return True
+    return False
 
 
 def is_present(call: Invocation, checkpoints: Mapping[str, str]) -> bool:
@@ -45,10 +65,15 @@ def is_present(call: Invocation, checkpoints: Mapping[str, str]) -> bool:
             return False
         # An edit of an old checkpoint is the latest too.
         while saved and saved.parent_config and saved.metadata.get("source") == "update":
-            parent, saved = saved.parent_config["configurable"]["checkpoint_id"], _written_before(within, saved)
+            parent, saved = parent_of(saved), _written_before(within, saved)
             if not saved or saved.checkpoint["id"] != parent:
                 return False
     return True
+
+
+def _starts_branch(call: Invocation, saved: CheckpointTuple) -> bool:
+    before = _written_before(call, saved)
+    return before is not None and before.checkpoint["id"] != parent_of(saved)
 
 
 def _written_before(call: Invocation, later: CheckpointTuple) -> CheckpointTuple | None:
@@ -67,10 +92,11 @@ def _place(call: Invocation) -> dict[str, str]:
 
 def last_interrupts(call: Invocation) -> list[Interrupt]:
     """Those that the thread last paused at. It may have gone a few nodes further since."""
-    for saved in lineage(call):
-        if found := [each for _, key, value in saved.pending_writes or () if key == "__interrupt__" for each in value]:
-            return found
-    return []
+    return next(filter(None, map(_interrupts, lineage(call))), [])
+
+
+def _interrupts(saved: CheckpointTuple) -> list[Interrupt]:
+    return [each for _, key, value in saved.pending_writes or () if key == "__interrupt__" for each in value]
 
 
 def own_files(call: Invocation, place: Place) -> list[str]:

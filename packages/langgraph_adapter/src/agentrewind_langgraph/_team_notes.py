@@ -65,7 +65,7 @@ def recall(root: Invocation, start: str, *, is_resuming: bool) -> list[Note]:
         # An agent may have finished in an invocation that then stopped before the team's next checkpoint.
         if counts and (inside := _history.with_metadata(root, {_STEP: saved.checkpoint["id"]})):
             return _newest(inside)
-        if _NOTES in saved.metadata:
+        if is_noted(saved):
             return _of(saved)
         counts = saved.metadata.get("source") == "loop"
     if saved and not saved.parent_config and (root.is_travelling or saved.metadata.get("step", 0) <= 0):
@@ -74,19 +74,24 @@ def recall(root: Invocation, start: str, *, is_resuming: bool) -> list[Note]:
     return _newest(_history.with_metadata(root, _STAMPED))
 
 
+def is_noted(saved: CheckpointTuple) -> bool:
+    return _NOTES in saved.metadata
+
+
 def has_dropped_work(root: Invocation, start: str) -> bool:
-    """Whether an agent has begun work since the last notes, on the way to `start`, and the thread has not forked."""
+    """Whether an agent began work between the last notes and `start`, and no other branch went on with it."""
     since = []
     for saved in _storage.lineage(replace(root, checkpoint_id=start)) if root.checkpointer else ():
         since.append(saved.checkpoint["id"])
-        if _NOTES in saved.metadata:
+        if is_noted(saved):
             break
     if not any(_history.with_metadata(root, {_STEP: each}, limit=1) for each in since):
         return False
     latest = _history.newest(root, len(since) + _MOST_ON_ANOTHER_BRANCH)
-    parents = [each.parent_config["configurable"]["checkpoint_id"] for each in latest if each.parent_config]
+    later = [each for each in latest if _storage.parent_of(each) in since]
     is_all_seen = any(each.checkpoint["id"] == since[-1] for each in latest)
-    return is_all_seen and all(parents.count(each) <= 1 for each in since)
+    # This invocation's own checkpoints may not be written yet, so an only child can be another replica's.
+    return is_all_seen and len(later) == len({*map(_storage.parent_of, later)}) and not any(map(is_noted, later))
 
 
 def _newest(stamped: Iterable[CheckpointTuple]) -> list[Note]:

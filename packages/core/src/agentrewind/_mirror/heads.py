@@ -24,7 +24,7 @@ LARGEST = 256 << 20
 MOST_ORIGINS = 100
 
 _REPLICAS = b" replicas"
-"""The one addition: marks among the records, and `directory` in the state."""
+"""The one addition: marks among the records."""
 _LARGEST_PACKED = 64 << 20
 _MOST_RECORD_BYTES = 512 << 20
 _UPGRADED = BeforeValidator(lambda kind: RewindRecord.KIND if kind == upgrade.REWIND_KIND else kind)

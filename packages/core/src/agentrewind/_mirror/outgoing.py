@@ -62,7 +62,7 @@ def read(store: Store, run: str, ledger: Ledger) -> Outgoing:
                 tips[kind] = (last + 1, _fingerprint(store, run, kind, last))
         return Outgoing(
             changed,
-            _describe(rows[0], state, has_replicas).packed(),
+            _describe(rows[0], state).packed(),
             tips,
             [*roots, *tables.refs(tables.plain(state))],
             written[-1][0] if written else position.row,
@@ -140,12 +140,11 @@ def _settled(store: Store, run: RunRow) -> RunState:
     return replace(run.state, head=saved.id, files=saved.files, context=saved.context, foreign=(), restoring=None)
 
 
-def _describe(run: RunRow, state: RunState, has_replicas: bool) -> Description:
+def _describe(run: RunRow, state: RunState) -> Description:
     settings = run.settings
     # What an adapter keeps under "local" is about this machine.
     details = {key: value for key, value in settings.details.items() if key != "local"}
     travelling = replace(settings, details=details, origins=settings.origins[-heads.MOST_ORIGINS :])
-    travelling = travelling if has_replicas else replace(travelling, directory=None)
     return Description.of(run.name, run.workspace, run.created, travelling, state)
 
 

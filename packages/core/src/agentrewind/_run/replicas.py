@@ -124,22 +124,28 @@ def _enter(row: RunRow, directory: str, store: Path, mover: Opener, last_seen: R
         if run.state.files:
             with run.working():
                 present = run.environment.capture_files()
-                if not (found and _is_shared(run, row.settings.directory, found, present, last_seen)):
-                    _refresh(run, run.state.files)
+                is_same = _is_same(run.config, row.settings.directory, found)
+                if not (is_same and _is_newer(run, row, present, last_seen)):
+                    _refresh(run, run.state.files, displaces_others=not is_same)
         move.bind(run)
 
 
-def _is_shared(run: LiveRun, was: DirectoryId | None, now: DirectoryId, present: Ref, last_seen: Ref | None) -> bool:
-    """Whether the last turn worked in this very directory, so that whatever differs in it is newer."""
-    if run.config.shared_workspace is not None:
-        # A run that was only pushed does not say where it worked.
-        return run.config.shared_workspace and bool(was or not _is_empty(run, present))
-    if not was:
+def _is_same(config: "RewindConfig", was: DirectoryId | None, now: DirectoryId | None) -> bool:
+    """Whether the last turn seems to have worked in this very directory."""
+    if config.shared_workspace is not None:
+        return config.shared_workspace and now is not None
+    if not was or not now:
         return False
     # Not every machine is told when a directory was made.
-    if not (was.inode == now.inode and (was.born == now.born or not (was.born and now.born))):
-        return False
-    # Machines that were made from one image agree on that too. But no person puts back every file's time.
+    return was.inode == now.inode and (was.born == now.born or not (was.born and now.born))
+
+
+def _is_newer(run: LiveRun, row: RunRow, present: Ref, last_seen: Ref | None) -> bool:
+    """Whether whatever differs in that directory was changed after the last turn."""
+    if run.config.shared_workspace:
+        # A run from the first release does not say where it worked.
+        return bool(row.settings.directory or not _is_empty(run, present))
+    # Machines that were made from one image agree on inodes too. But no person puts back every file's time.
     is_past = present in (last_seen, *(each.files for each in run.history.checkpoints))
     return present == run.state.files or not (is_past or _is_empty(run, present))
 
@@ -148,7 +154,7 @@ def _is_empty(run: LiveRun, files: Ref) -> bool:
     return not run.environment.files.trees.listing(run.environment.files.load(files).workspace)
 
 
-def _refresh(run: LiveRun, wanted: Ref) -> None:
+def _refresh(run: LiveRun, wanted: Ref, *, displaces_others: bool) -> None:
     """Save what this replica's directory holds, and put the run's latest files there."""
     environment, state = run.environment, run.state
     _unbind(run.store, run.history.run, None)
@@ -164,7 +170,7 @@ def _refresh(run: LiveRun, wanted: Ref) -> None:
                 f"so this replica cannot bring its copy of {run.name} up to date. Stop that, or exclude the files."
             )
         is_kept = _is_empty(run, present) or any(each.files == present for each in run.history.checkpoints)
-        if differs := environment.files.changed(present, wanted)[0]:
+        if (differs := environment.files.changed(present, wanted)[0]) and displaces_others:
             _unbind_others(run)
         if differs and not is_kept:
             saved, written = run.aside(replace(state, files=present, foreign=()), "a replica's outdated workspace")
