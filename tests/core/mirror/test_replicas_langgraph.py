@@ -17,9 +17,11 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from agentrewind import RewindError
+from tests.command import in_process
 from tests.core.mirror import postgres, seaweed
 from tests.core.mirror.replicas import Network
 from tests.langgraph_adapter import agents
+from tests.langgraph_adapter.test_threads import runs
 from tests.oracle import listing
 from tests.script import Call, Failure, ScriptedModel, assert_no_orphans, everything, last, meanwhile, rewind, sh
 
@@ -239,7 +241,22 @@ def test_a_team_that_read_the_thread_too_early_keeps_the_turn_that_then_finished
     assert names(workspace) == ["one", "precious"]
 
 
-def test_a_replay_that_pauses_for_approval_is_still_time_travel(model, url, tmp_path):
+def test_a_replay_that_has_finished_does_not_excuse_a_later_stale_read(model, url, tmp_path, monkeypatch):
+    (workspace := tmp_path / "a").mkdir()
+    saver = InMemorySaver()
+    agent = agents.with_middleware(model.url, workspace, saver, {"mirror": url, "replicas": True})
+    model.script += [sh("touch one"), "Done.", "Again.", sh("touch precious"), "Done.", "Done."]
+    agent.invoke(agents.task(), agents.thread())
+    agent.invoke(None, next(each for each in agent.get_state_history(agents.thread()) if "model" in each.next).config)
+    read, early = saver.get_tuple, [saver.get_tuple(agents.thread())]
+    agent.invoke(agents.task("Second."), agents.thread())
+    monkeypatch.setattr(saver, "get_tuple", lambda config: early.pop() if early else read(config))
+    agent.invoke(agents.task("Late."), agents.thread())
+    assert names(workspace) == ["one", "precious"]
+
+
+@pytest.mark.parametrize("is_then_rewound", [False, True])
+def test_a_replay_that_pauses_for_approval_is_still_time_travel(model, url, tmp_path, is_then_rewound):
     (workspace := tmp_path / "a").mkdir()
     config, asks = {"mirror": url, "replicas": True}, HumanInTheLoopMiddleware({"shell": True})
     agent = agents.with_middleware(model.url, workspace, InMemorySaver(), config, more=[asks])
@@ -250,9 +267,11 @@ def test_a_replay_that_pauses_for_approval_is_still_time_travel(model, url, tmp_
     point = agent.get_state(agents.thread()).config
     agent.invoke(approval, agents.thread())
     assert "__interrupt__" in agent.invoke(None, point)
+    if is_then_rewound:
+        in_process("rewind", runs()[0]["name"], 0)
     agent.invoke(Command(resume={"decisions": [{"type": "reject", "message": "Not that."}]}), agents.thread())
-    assert names(workspace) == ["one"]
-    assert "Not that." in last(model.requests[-1])
+    assert names(workspace) == ([] if is_then_rewound else ["one"])
+    assert is_then_rewound or "Not that." in last(model.requests[-1])
 
 
 def test_a_teams_edited_task_that_pauses_before_its_agent_is_still_time_travel(model, url, tmp_path):

@@ -187,6 +187,14 @@ def test_a_pushed_run_writes_nothing_in_a_shared_directory(a, b, config, url, sa
     assert b.files() == {"one": "1", "mine": "by hand", "two": "2"}
 
 
+def test_a_run_brings_its_files_to_an_empty_shared_directory(a, b, config, url):
+    a.config, b.config = {"mirror": url}, config | {"shared_workspace": True}
+    a.writes(one="1")
+    b.workspace.mkdir(parents=True)
+    with b.turn():
+        assert b.files() == {"one": "1"}
+
+
 def test_marks_from_before_replicas_are_sent_and_never_missed_in_silence(a, b, thread, config):
     a.config = config | {"replicas": False}
     stands_at(thread, Mark(None))

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -56,21 +57,20 @@ class AgentHost(Host):
 
     def position(self) -> Token | FromStore:
         transcript = _messages.transcript(self.messages)
-        here = Token(self._state.get(_TOKEN), transcript, self._call.is_travelling or self._has_travelled())
+        here = Token(self._state.get(_TOKEN), transcript, self._call.is_travelling, is_current=self._has_travelled())
         if self._member and self._member.is_arriving:
             here = self._member.position(transcript) or Token()
         return FromStore() if self._settings.resumes and not here.value else here
 
     def _has_travelled(self) -> bool:
         """Only replicas need to know, as they follow no earlier point that nobody chose."""
-        token = self._state.get(_TOKEN)
-        if not token or self._loop.parent or not self._settings.has_replicas:
+        if not (self._settings.has_replicas and self._state.get(_TOKEN)) or self._loop.parent:
             return False
-        return _storage.has_travelled(
-            self._call,
-            self._loop.first_checkpoint_id,
-            lambda saved: saved.checkpoint["channel_values"].get(_TOKEN) != token,
-        )
+        call = replace(self._call, checkpoint_id=self._loop.first_checkpoint_id)
+        lineage = _storage.lineage(call) if call.checkpointer else ()
+        # Each model call writes the token, if only with the same value.
+        steps = groupby(lineage, lambda saved: saved.checkpoint["channel_versions"].get(_TOKEN))
+        return _storage.has_travelled(call, next((step for _, step in steps), ()))
 
     def kept_label(self) -> str | None:
         if self._member:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -40,16 +40,13 @@ def parent_of(saved: CheckpointTuple) -> str | None:
     return saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
 
 
-def has_travelled(call: Invocation, start: str, is_seen: Callable[[CheckpointTuple], bool]) -> bool:
-    """Whether an earlier call went back in time on the way to `start`, since the last checkpoint that we saw.
+def has_travelled(call: Invocation, unseen: Iterable[CheckpointTuple]) -> bool:
+    """Whether an earlier call went back in time in the end of a `lineage` that our hooks have not seen.
 
-    It may pause before any of our hooks, and its resume names no checkpoint. A stale replica branches too, but
-    then it reaches us.
+    Such a call may pause before any of them, and its resume names no checkpoint.
     """
     has_paused = False
-    for saved in lineage(replace(call, checkpoint_id=start)) if call.checkpointer else ():
-        if is_seen(saved):
-            break
+    for saved in unseen:
         has_paused = has_paused or bool(_interrupts(saved))
         source = saved.metadata.get("source")
         if source == "fork" or (has_paused and source != "loop" and _starts_branch(call, saved)):

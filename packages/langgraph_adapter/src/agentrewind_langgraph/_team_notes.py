@@ -65,7 +65,7 @@ def recall(root: Invocation, start: str, *, is_resuming: bool) -> list[Note]:
         # An agent may have finished in an invocation that then stopped before the team's next checkpoint.
         if counts and (inside := _history.with_metadata(root, {_STEP: saved.checkpoint["id"]})):
             return _newest(inside)
-        if is_noted(saved):
+        if _is_noted(saved):
             return _of(saved)
         counts = saved.metadata.get("source") == "loop"
     if saved and not saved.parent_config and (root.is_travelling or saved.metadata.get("step", 0) <= 0):
@@ -74,24 +74,29 @@ def recall(root: Invocation, start: str, *, is_resuming: bool) -> list[Note]:
     return _newest(_history.with_metadata(root, _STAMPED))
 
 
-def is_noted(saved: CheckpointTuple) -> bool:
-    return _NOTES in saved.metadata
-
-
-def has_dropped_work(root: Invocation, start: str) -> bool:
-    """Whether an agent began work between the last notes and `start`, and no other branch went on with it."""
+def is_current(root: Invocation, start: str) -> bool:
+    """Whether the thread itself shows why the run may have gone further than its notes at `start`."""
     since = []
     for saved in _storage.lineage(replace(root, checkpoint_id=start)) if root.checkpointer else ():
-        since.append(saved.checkpoint["id"])
-        if is_noted(saved):
+        since.append(saved)
+        if _is_noted(saved):
             break
+    return _storage.has_travelled(root, since) or _has_dropped_work(root, [each.checkpoint["id"] for each in since])
+
+
+def _has_dropped_work(root: Invocation, since: Sequence[str]) -> bool:
+    """Whether an agent began work after one of these checkpoints, and no other branch went on with it."""
     if not any(_history.with_metadata(root, {_STEP: each}, limit=1) for each in since):
         return False
     latest = _history.newest(root, len(since) + _MOST_ON_ANOTHER_BRANCH)
     later = [each for each in latest if _storage.parent_of(each) in since]
     is_all_seen = any(each.checkpoint["id"] == since[-1] for each in latest)
     # This invocation's own checkpoints may not be written yet, so an only child can be another replica's.
-    return is_all_seen and len(later) == len({*map(_storage.parent_of, later)}) and not any(map(is_noted, later))
+    return is_all_seen and len(later) == len({*map(_storage.parent_of, later)}) and not any(map(_is_noted, later))
+
+
+def _is_noted(saved: CheckpointTuple) -> bool:
+    return _NOTES in saved.metadata
 
 
 def _newest(stamped: Iterable[CheckpointTuple]) -> list[Note]:

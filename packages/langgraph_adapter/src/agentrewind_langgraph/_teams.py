@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.errors import ParentCommand
 
 from agentrewind.adapter import Context, Message, Token
-from agentrewind_langgraph import _messages, _storage, _team_notes
+from agentrewind_langgraph import _messages, _team_notes
 from agentrewind_langgraph._internals.graphs import Invocation
 from agentrewind_langgraph._internals.nesting import AgentLoop
 from agentrewind_langgraph._settings import Settings
@@ -108,14 +108,12 @@ class Member:
             self._owe(_NOT_FOLLOWED)
         # Unless it was handed on just now, the run may have gone further, with work that the team never got.
         lacks_later_work = own.id not in self._team.workspaces or own.token is None
-        began_it, start = False, self._loop.root.first_checkpoint_id
-        if lacks_later_work and self._settings.has_replicas and not self._is_travelling:
-            self._is_travelling = _storage.has_travelled(self._root, start, _team_notes.is_noted)
-            began_it = _team_notes.has_dropped_work(self._root, start)
         travelling = lacks_later_work and self._is_travelling
+        is_in_doubt = lacks_later_work and self._settings.has_replicas
+        is_current = is_in_doubt and _team_notes.is_current(self._root, self._loop.root.first_checkpoint_id)
         # A step that was not cut is whole, whatever this agent is shown of it. The note names its checkpoint.
         shown = () if own.was_cut or own.token is None else [Message(self._visit.id, "assistant", "")]
-        return Token(own.token, shown, travelling, lacks_later_work, began_it)
+        return Token(own.token, shown, travelling, lacks_later_work, is_current)
 
     def realigned(self) -> None:
         """The files have gone to the `position`. That is no news where a person has chosen it."""

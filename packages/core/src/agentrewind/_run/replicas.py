@@ -125,7 +125,7 @@ def _enter(row: RunRow, directory: str, store: Path, mover: Opener, last_seen: R
             with run.working():
                 present = run.environment.capture_files()
                 is_same = _is_same(run.config, row.settings.directory, found)
-                if not (is_same and _is_newer(run, row, present, last_seen)):
+                if not (is_same and _is_newer(run, present, last_seen)):
                     _refresh(run, run.state.files, displaces_others=not is_same)
         move.bind(run)
 
@@ -140,13 +140,11 @@ def _is_same(config: "RewindConfig", was: DirectoryId | None, now: DirectoryId |
     return was.inode == now.inode and (was.born == now.born or not (was.born and now.born))
 
 
-def _is_newer(run: LiveRun, row: RunRow, present: Ref, last_seen: Ref | None) -> bool:
+def _is_newer(run: LiveRun, present: Ref, last_seen: Ref | None) -> bool:
     """Whether whatever differs in that directory was changed after the last turn."""
-    if run.config.shared_workspace:
-        # A run from the first release does not say where it worked.
-        return bool(row.settings.directory or not _is_empty(run, present))
     # Machines that were made from one image agree on inodes too. But no person puts back every file's time.
-    is_past = present in (last_seen, *(each.files for each in run.history.checkpoints))
+    earlier = (last_seen, *(each.files for each in run.history.checkpoints))
+    is_past = present in earlier and not run.config.shared_workspace
     return present == run.state.files or not (is_past or _is_empty(run, present))
 
 

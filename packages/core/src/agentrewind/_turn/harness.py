@@ -18,8 +18,8 @@ class Token:
     """Whether its user picked this point of its history, so that the environment must come too."""
     lacks_later_work: bool = False
     """Whether work past this point, if there is any, never reached the conversation. Nobody chose to drop it."""
-    began_later_work: bool = False
-    """Whether that work is known to be this conversation's own, and not a turn that another replica has finished."""
+    is_current: bool = False
+    """Whether this is known to be the conversation's true point, and not one that another replica has overtaken."""
 
 
 @dataclass(frozen=True)

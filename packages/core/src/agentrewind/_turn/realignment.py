@@ -58,7 +58,7 @@ def reconcile(past: Past, position: Position, *, crashed: bool) -> Realignment |
     if (
         past.has_replicas
         and turn.step is not None
-        and (_is_ahead_of_mirror(past, position, here, crashed) or _is_overtaken(past, here))
+        and (_is_ahead_of_mirror(past, position, here, crashed) or _is_overtaken(past, position, here))
     ):
         return _give_way(past, position, crashed)
     if not isinstance(here, _Standing):
@@ -127,9 +127,13 @@ def _give_way(past: Past, position: Position, crashed: bool) -> Realignment:
     return Realignment(target, True, "cut short" if crashed else "unsaved point" if is_chosen else "other branch")
 
 
-def _is_overtaken(past: Past, here: object) -> bool:
+def _may_be_stale(past: Past, position: Position) -> bool:
     """A replica that lost its claim, or read the thread too early, can make an old point the harness's latest."""
-    if not isinstance(here, _Standing) or here.is_chosen:
+    return past.has_replicas and not (isinstance(position, Token) and position.is_current)
+
+
+def _is_overtaken(past: Past, position: Position, here: object) -> bool:
+    if not isinstance(here, _Standing) or here.is_chosen or not _may_be_stale(past, position):
         return False
     if here.mark:
         return here.mark.id != past.state.turn.mark and here.checkpoint != past.state.turn.step
@@ -175,9 +179,7 @@ def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realig
             return _Standing(mark.checkpoint, "nothing" if travelling else "repeatable", is_elsewhere, travelling, mark)
         case Token():
             found, messages = _after_token(past, position), position.transcript
-            # Between replicas, the later work may be a turn that has succeeded.
-            is_own = position.began_later_work or not past.has_replicas
-            is_chosen = position.travelling or (position.lacks_later_work and is_own)
+            is_chosen = position.travelling or (position.lacks_later_work and not _may_be_stale(past, position))
         case Branch(messages):
             found, is_chosen = _last_on_branch(past, messages), not crashed
     if found is None:
