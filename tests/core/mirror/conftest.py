@@ -7,6 +7,7 @@ from agentrewind import Run
 from agentrewind._mirror.bucket import Bucket
 from tests.boxes import require
 from tests.core.mirror import seaweed
+from tests.core.mirror.replicas import Network, Replica, Thread
 from tests.core.mirror.support import KEY, VARIABLE, Machine
 from tests.listener import Listener
 
@@ -82,3 +83,34 @@ def before(monkeypatch):
         monkeypatch.setattr(Bucket, method, request)
 
     return intercept
+
+
+# Two replicas, `a` and `b`, that take turns at one conversation.
+
+
+@pytest.fixture
+def thread():
+    return Thread()
+
+
+@pytest.fixture
+def config(url):
+    return {"mirror": url, "replicas": True}
+
+
+@pytest.fixture
+def a(tmp_path, thread, config):
+    replica = Replica(tmp_path / "a", thread, config)
+    replica.workspace.mkdir(parents=True)
+    return replica
+
+
+@pytest.fixture
+def b(tmp_path, thread, config):
+    return Replica(tmp_path / "b", thread, config)
+
+
+@pytest.fixture
+def network(monkeypatch, config):
+    config["claim_timeout"] = 1
+    return Network(monkeypatch)

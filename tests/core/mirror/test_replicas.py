@@ -21,38 +21,9 @@ from agentrewind.adapter import Remote, saved_run
 from agentrewind.docker import Container
 from tests.command import agentrewind
 from tests.core.mirror.forgery import Forgery
-from tests.core.mirror.replicas import Network, Replica, Thread
 from tests.core.mirror.support import files, noise
 
 CUT_SHORT, ELSEWHERE = "The last turn was cut short", "not in this store"
-
-
-@pytest.fixture
-def thread():
-    return Thread()
-
-
-@pytest.fixture
-def config(url):
-    return {"mirror": url, "replicas": True}
-
-
-@pytest.fixture
-def a(tmp_path, thread, config):
-    replica = Replica(tmp_path / "a", thread, config)
-    replica.workspace.mkdir(parents=True)
-    return replica
-
-
-@pytest.fixture
-def b(tmp_path, thread, config):
-    return Replica(tmp_path / "b", thread, config)
-
-
-@pytest.fixture
-def network(monkeypatch, config):
-    config["claim_timeout"] = 1
-    return Network(monkeypatch)
 
 
 def history(replica, name="job"):

@@ -5,38 +5,10 @@ import pytest
 from agentrewind import RewindError
 from agentrewind.adapter import Mark, Token
 from tests.command import agentrewind
-from tests.core.mirror.replicas import Network, Replica, Thread
+from tests.core.mirror.replicas import Thread
 
 CUT_SHORT, OUT_OF_STEP, LOST_ANSWER = "was cut short", "fallen out of step", "answer to one of your calls was lost"
 STANDS, ELSEWHERE = "still stands: shell(git push)", "not in this store"
-
-
-@pytest.fixture
-def thread():
-    return Thread()
-
-
-@pytest.fixture
-def config(url):
-    return {"mirror": url, "replicas": True}
-
-
-@pytest.fixture
-def a(tmp_path, thread, config):
-    replica = Replica(tmp_path / "a", thread, config)
-    replica.workspace.mkdir(parents=True)
-    return replica
-
-
-@pytest.fixture
-def b(tmp_path, thread, config):
-    return Replica(tmp_path / "b", thread, config)
-
-
-@pytest.fixture
-def network(monkeypatch, config):
-    config["claim_timeout"] = 1
-    return Network(monkeypatch)
 
 
 def told(thread, text):
