@@ -3,9 +3,10 @@ BIN := .venv/bin
 GROUPS := --group dev --group bench --group browser --group openhands --group sweagent
 WEB_APP := packages/openhands_adapter/web-app-constraints.txt
 HARBOR := packages/bench/harbor-constraints.txt
+CLIENTS := agents openhands-cli
 PROJECTS := pyproject.toml $(wildcard packages/*/pyproject.toml)
 COMPILE = $(UV) pip compile --quiet --upgrade --universal --no-header --no-annotate \
-	--no-emit-package agentrewind $(addprefix --no-emit-package agentrewind-,bench langgraph openhands smolagents sweagent)
+	--no-emit-package agentrewind $(addprefix --no-emit-package agentrewind-,bench gateway langgraph openhands smolagents sweagent)
 
 # Without cached bytecode, every command that a test starts compiles LangChain again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -29,7 +30,7 @@ LOWEST_PACKAGES_harnesses := -e packages/openhands_adapter -e packages/smolagent
 LOWEST_TESTS_harnesses := tests/conformance/test_promises.py tests/openhands_adapter/test_installing.py \
 	-k 'openhands] or mini] or smolagents-code] or without_the_in_process_piece'
 
-.PHONY: install demo test test-quick test-install test-web-app test-harbor test-overlay2 test-lowest soak lint format bench bench-audit bench-stalls bench-view constraints
+.PHONY: install demo test test-quick test-install test-web-app test-harbor test-clients test-overlay2 test-lowest soak lint format bench bench-audit bench-stalls bench-view constraints
 
 install: .venv/.installed
 
@@ -55,6 +56,10 @@ test-web-app: .venv-web-app/.installed
 # The bench's agent in the real Harbor, which cannot be installed beside OpenHands. It needs Docker Compose v2.
 test-harbor: .venv-harbor/.installed
 	.venv-harbor/bin/pytest -n 2 --dist loadgroup -m harbor tests/harbor $(ARGS)
+
+# Codex, Claude Code, Qwen-Agent and the OpenHands CLI behind `wrap`. They call their makers, so they get loopback only.
+test-clients: install $(patsubst %,.venv-clients/%/.installed,$(CLIENTS))
+	tests/gateway/clients/offline $(BIN)/pytest -n 2 -m clients tests/gateway/clients $(ARGS)
 
 # The container tests again, on the storage driver that most users have. It needs root.
 test-overlay2: install
@@ -91,6 +96,7 @@ constraints: | $(UV)
 	$(COMPILE) pyproject.toml $(GROUPS) -o constraints.txt
 	$(COMPILE) packages/openhands_adapter/pyproject.toml --group web-app -o $(WEB_APP)
 	$(COMPILE) packages/bench/pyproject.toml --extra harbor --group harbor -o $(HARBOR)
+	$(foreach name,$(addprefix tests/gateway/clients/,$(CLIENTS)),$(COMPILE) --no-config $(name).in -o $(name).txt &&) :
 
 .venv/.installed: $(PROJECTS) constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
@@ -106,6 +112,11 @@ constraints: | $(UV)
 .venv-harbor/.installed: $(PROJECTS) $(HARBOR) | $(UV)
 	$(UV) venv --quiet --allow-existing .venv-harbor
 	$(UV) pip install --quiet --python .venv-harbor -c $(HARBOR) --group harbor -e packages/core -e 'packages/bench[harbor]'
+	touch $@
+
+.venv-clients/%/.installed: tests/gateway/clients/%.txt | $(UV)
+	$(UV) venv --quiet --allow-existing $(@D)
+	$(UV) pip install --quiet --no-config --python $(@D) -r $<
 	touch $@
 
 .venv-lowest/%/.installed: $(PROJECTS) Makefile | $(UV)

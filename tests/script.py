@@ -1,13 +1,14 @@
 """Words for writing a model's script, and for reading the requests that it got."""
 
 from tests.scripted.server import WIRES, ScriptedModel
-from tests.scripted.words import Blocked, Call, CutOff, Failure, Hangup, Malformed, Raw, Said, Tokens
+from tests.scripted.words import Blocked, Call, CutOff, Dropped, Failure, Hangup, Malformed, Raw, Said, Tokens
 
 __all__ = [
     "WIRES",
     "Blocked",
     "Call",
     "CutOff",
+    "Dropped",
     "Failure",
     "Hangup",
     "Malformed",

@@ -12,10 +12,10 @@ from tests.script import ScriptedModel, assert_no_orphans
 class Agent:
     """One conversation in one harness."""
 
-    def __init__(self, harness, model, workspace, state):
+    def __init__(self, harness, dialect, model, workspace, state):
         self.config = {}
         self.status = None
-        self.dialect = dialect(harness, state)
+        self.dialect = dialect
         self._harness, self._model = harness, model
         self._arguments = [model.url, str(workspace), str(state)]
 
@@ -25,8 +25,8 @@ class Agent:
         self.status = turn(self._harness, *self._arguments, self.config, say)
         assert not self._model.script, "the agent stopped before the script did"
         for request in self._model.requests:
-            assert_no_orphans(request)
-        return list(map(self.dialect.unmerged, self._model.requests))
+            assert_no_orphans(self.dialect.as_chat(request))
+        return self._requests()
 
     def play_until_killed(self, *script, say="Do the task."):
         """In a process of its own, which a command of the script kills with `kill -9 $PPID`."""
@@ -35,7 +35,10 @@ class Agent:
         imports = f"import tests.{HARNESSES[self._harness][0]}.agents\n{self.dialect.slow_imports}"
         done = warm.run(imports, harnesses.__file__, self._harness, arguments)
         assert done.returncode == -9, done.stdout + done.stderr
-        return list(map(self.dialect.unmerged, self._model.requests))
+        return self._requests()
+
+    def _requests(self):
+        return [self.dialect.unmerged(self.dialect.as_chat(each)) for each in self._model.requests]
 
     @cached_property
     def run(self):
@@ -52,8 +55,9 @@ class Agent:
 @contextmanager
 def playing(harness, workspace, state):
     state.mkdir()
-    with ScriptedModel() as model:
-        agent = Agent(harness, model, workspace, state)
-        model.metered = agent.dialect.needs_usage
+    words = dialect(harness, state)
+    with ScriptedModel(wire=words.wire) as model:
+        agent = Agent(harness, words, model, workspace, state)
+        model.metered = words.needs_usage
         yield agent
         agent.dialect.close()

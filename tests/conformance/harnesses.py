@@ -25,10 +25,17 @@ HARNESSES = {
     "mini": ("sweagent_adapter", "local"),
     "mini-docker": ("sweagent_adapter", "docker"),
     "sweagent": ("sweagent_adapter", "sweagent"),
+    "wrap-chat": ("gateway", "chat", "whole"),
+    "wrap-chat-streamed": ("gateway", "chat", "streamed"),
+    "wrap-responses": ("gateway", "responses", "whole"),
+    "wrap-responses-streamed": ("gateway", "responses", "streamed"),
+    "wrap-anthropic": ("gateway", "anthropic", "whole"),
+    "wrap-anthropic-streamed": ("gateway", "anthropic", "streamed"),
 }
 
 
 class Dialect:
+    wire = "chat"
     shell = "shell"
     """The name of the tool."""
     batches = True
@@ -45,6 +52,9 @@ class Dialect:
 
     def translate(self, reply):
         return reply
+
+    def as_chat(self, request):
+        return request
 
     def unmerged(self, request):
         return unmerged(request)

@@ -213,6 +213,12 @@ def _check_content(messages):
         # anthropic.types.MessageParam. That a system message cannot come first is unsourced.
         if role not in ("user", "assistant", "system") or (role, number) == ("system", 0):
             raise Refusal(f'messages.{number}: Unexpected role "{role}".')
+        # anthropics/claude-code#73821, and pydantic/pydantic-ai#6765
+        if role == "system" and [each["role"] for each in messages[number + 1 : number + 2]] == ["user"]:
+            raise Refusal(f"messages.{number}: role 'system' must precede an 'assistant' message or end the array")
+        # Claude Code 2.1 sends one that only sets the effort.
+        if role == "system" and not blocks and "output_config" in message:
+            continue
         # glowingjade/obsidian-smart-composer#156
         if not blocks:
             raise Refusal(

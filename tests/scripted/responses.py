@@ -22,6 +22,8 @@ from tests.scripted.wire import (
 # The ids of a reply's items share a stem, which says whether they were stored and whether the model reasoned.
 # So another server knows about them what the real service would.
 _ID = re.compile(r"(?:rs|fc|msg)_(?P<stem>(?P<stored>[sn])(?P<reasoned>[rn])[0-9a-f]{12})\d*")
+_CALLS = ("function_call", "custom_tool_call")
+_RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
 class Responses(OpenAI):
@@ -58,7 +60,7 @@ class Responses(OpenAI):
     def conversation(self, body):
         conversation = said_in("system", body["instructions"]) if body.get("instructions") else []
         for item in self._items(body):
-            if item["type"] == "function_call_output":
+            if item["type"] in _RESULTS:
                 conversation += said_in("tool", item["output"])
             elif not _is_models(item):
                 conversation += said_in(item["role"], item["content"]) if item["type"] == "message" else []
@@ -66,7 +68,8 @@ class Responses(OpenAI):
                 # Several items in a row are one turn.
                 turn = conversation.pop() if conversation and conversation[-1].role == "assistant" else said("", "")
                 text = "".join(texts(item["content"])) if item["type"] == "message" else ""
-                calls = [parsed_call(item["name"], item["arguments"])] if item["type"] == "function_call" else []
+                given = item.get("arguments") or item.get("input")
+                calls = [parsed_call(item["name"], given)] if item["type"] in _CALLS else []
                 reasoning = [*turn.reasoning, item.get("encrypted_content")]
                 conversation.append(said("assistant", turn.text + text, turn.calls + calls, reasoning))
         return conversation
@@ -98,8 +101,11 @@ class Responses(OpenAI):
         issued = [seal(f"gAAAAA{stem}")] if reasons else []
         output = [{"type": "reasoning", "id": f"rs_{stem}", "summary": [], "encrypted_content": it} for it in issued]
         for index, (tool, text) in enumerate(draft.written()):
-            call = {"call_id": f"call_{unique()}", "name": tool, "arguments": text}
-            output.append({"type": "function_call", "id": f"fc_{stem}{index}", "status": "completed"} | call)
+            (space, _, name), given = tool.rpartition("."), draft.calls[index].arguments
+            kind = {"type": "custom_tool_call", "input": given} if isinstance(given, str) else {}
+            call = {"id": f"fc_{stem}{index}", "status": "completed", "call_id": f"call_{unique()}", "name": name}
+            call |= {"namespace": space} if space else {}
+            output.append((kind or {"type": "function_call", "arguments": text}) | call)
         if not draft.calls:
             content = [{"type": "output_text", "text": draft.text, "annotations": []}]
             message = {"role": "assistant", "content": content}
@@ -136,7 +142,7 @@ def _functions(body):
 
 
 def _is_models(item):
-    return item["type"] in ("reasoning", "function_call") or item.get("role") == "assistant"
+    return item["type"] in ("reasoning", *_CALLS) or item.get("role") == "assistant"
 
 
 def _missing(name):
@@ -187,9 +193,9 @@ def _check_results(items):
     """continuedev/continue#10092 and lace-ai/gai#49"""
     called, answered = [], []
     for item in items:
-        if item["type"] == "function_call":
+        if item["type"] in _CALLS:
             called.append(item["call_id"])
-        elif item["type"] == "function_call_output":
+        elif item["type"] in _RESULTS:
             if item["call_id"] not in called:
                 message = f"No tool call found for function call output with call_id {item['call_id']}."
                 raise Refusal(message, param="input")
@@ -220,7 +226,7 @@ def _item_events(index, item):
     at = {"output_index": index, "item_id": item["id"]}
     # The encrypted content is only sure to be there once the item is done.
     empty = {"reasoning": {"encrypted_content": None}, "function_call": {"arguments": ""}, "message": {"content": []}}
-    yield "output_item.added", {"output_index": index, "item": item | empty[item["type"]]}
+    yield "output_item.added", {"output_index": index, "item": item | empty.get(item["type"], {"input": ""})}
     if item["type"] == "function_call":
         for half in halves(item["arguments"]):
             yield "function_call_arguments.delta", at | {"delta": half}

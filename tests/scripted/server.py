@@ -15,7 +15,7 @@ from tests.scripted.mistral import Mistral
 from tests.scripted.ollama import Ollama
 from tests.scripted.responses import Responses
 from tests.scripted.wire import Draft, Refusal, Request, characters
-from tests.scripted.words import Failure, Hangup, Raw, Tokens
+from tests.scripted.words import Dropped, Failure, Hangup, Raw, Tokens
 
 WIRES = {
     "chat": Chat,
@@ -89,7 +89,7 @@ class ScriptedModel:
         return reply
 
     def _respond(self, method, path, headers, data):
-        """A Raw or a Hangup, and any further headers."""
+        """A Raw, which may be Dropped, or a Hangup, and any further headers."""
         self.headers.append(headers)
         wire = self._format
         if method != "POST" or not re.fullmatch(wire.base + wire.path, path.partition("?")[0]):
@@ -109,6 +109,8 @@ class ScriptedModel:
             prompt = wire.truncated(request.body, limit)
         try:
             reply = self.answer(request.body)
+            if isinstance(reply, Dropped):
+                return Dropped(self._reply(request, prompt, reply.reply), reply.share), {}
             if not isinstance(reply, Failure | Raw | Hangup):
                 return self._reply(request, prompt, reply), {}
         except Exception as error:
@@ -150,12 +152,13 @@ class _Handler(BaseHTTPRequestHandler):
         response, more = self.server.respond(self.command, self.path, headers, data)
         if isinstance(response, Hangup):
             return
+        response, share = (response.reply, response.share) if isinstance(response, Dropped) else (response, 1)
         body = response.body.encode() if isinstance(response.body, str) else response.body
         self.send_response(response.status)
         for name, value in {"Content-Type": response.content_type, "Content-Length": len(body), **more}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[: round(len(body) * share)])
 
     do_GET = do_POST
 

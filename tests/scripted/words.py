@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 
 class Call(NamedTuple):
+    """On Responses, a dot in the name follows a namespace, and a text is a custom tool's input."""
+
     tool: str
-    arguments: Mapping[str, Any]
+    arguments: Mapping[str, Any] | str
 
 
 class Failure(NamedTuple):
@@ -41,6 +43,14 @@ class Blocked:
 @dataclass(frozen=True)
 class Hangup:
     """The connection closes with no reply."""
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The connection closes when this share of the reply has been sent."""
+
+    reply: Any
+    share: float = 0.7
 
 
 @dataclass(frozen=True)

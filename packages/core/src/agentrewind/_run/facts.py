@@ -1,7 +1,7 @@
 """What a rewind does, in the words that its record keeps."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -37,10 +37,12 @@ class Plan:
     facts: Facts
 
 
-def with_what_is_carried(history: History, target: int, present: CheckpointRecord, facts: Facts) -> Facts:
+def with_what_is_carried(
+    history: History, target: int, present: CheckpointRecord, facts: Facts, withdrawn: Collection[str]
+) -> Facts:
     """From the abandoned steps: what people said that the target has not heard, and the last check that failed."""
     abandoned = [each.summary for each in (*history.abandoned_by(target), present)]
-    heard = {said.id for each in history.lineage(target) for said in each.summary.said}
+    heard = {said.id for each in history.lineage(target) for said in each.summary.said}.union(withdrawn)
     later: dict[str, Said] = {said.id: said for each in abandoned for said in each.said if said.id not in heard}
     checks = next((each.checks for each in reversed(abandoned) if each.checks), None)
     failed = f"`{checks.failed}`: {checks.detail}" if checks and checks.failed else None

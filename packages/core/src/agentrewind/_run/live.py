@@ -57,7 +57,7 @@ class LiveRun:
                 stack.enter_context(mirror_key.hidden())
             python = opening.helper_python(opener, name, workspace, store_path)
             self.sandbox = stack.enter_context(closing(reach(workspace, python)))
-            self.sandbox.variables = variables or {}
+            self.sandbox.variables, self.sandbox.withheld = variables or {}, withheld
             self.workspace = self.sandbox.name
             for path in self.sandbox.host_paths:
                 opening.require_safe(path, store_path)

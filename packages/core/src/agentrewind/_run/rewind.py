@@ -19,7 +19,7 @@ A request with `paths` is a restore. It takes steps 0, 1 and 3 to 5 for those fi
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import dropwhile
@@ -79,6 +79,8 @@ class Request:
     """For a person's rewind: leave what people changed, as the model's rewinds do."""
     paths: tuple[str, ...] = ()
     """If any, nothing but these files goes back."""
+    withdrawn: Collection[str] = ()
+    """People's messages that are not to be carried along."""
 
 
 def rewind(run: LiveRun, request: Request) -> RewindRecord:
@@ -186,7 +188,7 @@ def _go_back(run: LiveRun, request: Request, prepared: _Prepared, stopped: Stopp
             facts, stopped=listed(stopped.later), gone=listed(stopped.gone), writers=listed(stopped.writing)
         )
     if request.kind in BY_THE_AGENT:
-        facts = with_what_is_carried(run.history, request.target, prepared.saved, facts)
+        facts = with_what_is_carried(run.history, request.target, prepared.saved, facts, request.withdrawn)
     number, saved = len(run.history.rewinds), prepared.saved
     record = RewindRecord(number, time.time(), request.kind, saved.id, request.target, request.lesson, facts, new_tag())
     record = replace(record, paths=request.paths)

@@ -3,7 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import IO, Protocol
 
@@ -64,6 +64,10 @@ class Sandbox(ABC):
     def __init__(self) -> None:
         self.variables: Mapping[str, str] = {}
         """What the harness sets for the agent's commands, which checks and services need too."""
+        self.withheld: Collection[str] = ()
+        """The variables that no command gets."""
+        self.confined: Callable[[str], str] = str
+        """Puts a script under the limits that the harness has for its agent."""
         self._channels: dict[str, Channel] = {}
         self._lock = threading.Lock()
         self._last_writer: tuple[int, int] | None = None

@@ -53,6 +53,8 @@ class Answers:
             raise RewindError("No checkpoint has been saved yet.")
         if call.tool != LIST:
             requests.require_known_arguments(call)
+        if call.tool in (REWIND, FIND_BREAK) or call.arguments.get("copy_to"):
+            self._rewinds.require_allowed()
 
     def _answer_at_once(self, call: ToolCall, siblings: Sequence[ToolCall]) -> str:
         run = self._run

@@ -1,5 +1,6 @@
 """Runs the acceptance checks when the agent says that it has finished."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agentrewind._environment.processes import commands
@@ -29,12 +30,12 @@ def tally(results: CheckResults, *, in_words: bool = False) -> str:
     return ("{} of {} checks" if in_words else "{}/{}").format(len(results.passed), results.total)
 
 
-def run_checks(run: "LiveRun") -> tuple[CheckResults, str | None]:
+def run_checks(run: "LiveRun", stopped: Callable[[], bool] = bool) -> tuple[CheckResults, str | None]:
     """Also gives the model's feedback, if one failed."""
     total, passed = len(run.config.checks), tuple[str, ...]()
 
     def execute(command: str, timeout: float) -> tuple[int | None, str]:
-        return commands.execute(run.sandbox, run.activity.processes.marking() + command, timeout)
+        return commands.execute(run.sandbox, run.activity.processes.marking() + command, timeout, stopped=stopped)
 
     for check in run.config.checks:
         result = run_one(check, run.workspace, execute)

@@ -1,5 +1,6 @@
 """Decides whether an agent that has stopped is done, and how its run ended."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -35,8 +36,10 @@ class Verdict:
         return {"type": "agentrewind.end", "run": self.run, "status": self.status, "message": self.message}
 
 
-def judge(run: LiveRun) -> Verdict:
-    results, feedback = checks.run_checks(run)
+def judge(run: LiveRun, stopped: Callable[[], bool]) -> Verdict:
+    results, feedback = checks.run_checks(run, stopped)
+    if stopped():
+        return Verdict(run.name, "continue")
     failed, (last, count) = results.failed, run.turn.failures or (None, 0)
     count = count + 1 if failed == last else 1
     failures = (failed, count) if failed and count < _SAME_FAILURES else None
@@ -49,15 +52,15 @@ def judge(run: LiveRun) -> Verdict:
     return Verdict(run.name, "failed", text)
 
 
-def given_up(run: LiveRun, reason: str) -> Verdict:
-    if run.config.restore_best:
+def given_up(run: LiveRun, reason: str, may_check: bool) -> Verdict:
+    if run.config.restore_best and may_check:
         # An agent does what it can and then gives up, so the present may be the best.
         _record(run, checks.run_checks(run)[0], None)
     end = "" if reason.endswith((".", "!", "?")) else "."
     return Verdict(run.name, "failed", f"[AgentRewind] The run has failed, as the agent gave up: {reason}{end}")
 
 
-def conclude(run: LiveRun, verdict: Verdict) -> Verdict:
+def conclude(run: LiveRun, verdict: Verdict, may_move: bool) -> Verdict:
     """Record the end. An unsuccessful run is told where it had the most progress, and goes there if configured to."""
     ending = verdict.status
     assert ending != "continue"
@@ -65,7 +68,7 @@ def conclude(run: LiveRun, verdict: Verdict) -> Verdict:
         best, results = found
         text = verdict.message or "[AgentRewind] The run was stopped before its checks passed."
         text += f" Checkpoint {best} had the most progress, {checks.tally(results, in_words=True)}."
-        if run.config.restore_best and best != run.state.head:
+        if run.config.restore_best and may_move and best != run.state.head:
             with tolerated(run, f"The workspace could not be returned to checkpoint {best}"):
                 rewind(run, Request("best", best))
                 text += " The workspace is back at it."

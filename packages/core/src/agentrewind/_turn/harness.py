@@ -1,7 +1,7 @@
 """All that an adapter writes: how its context is read and changed, and where it stands."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +44,23 @@ class FromStore:
     """The harness has no conversation, and takes up the one that the run saved last."""
 
 
-type Position = Token | Mark | Branch | FromStore
+@dataclass(frozen=True)
+class Latest:
+    """The harness goes on from the run's last step, with whatever conversation it has by now. The files stay."""
+
+    lacks_last_step: bool = False
+    """Whether it has nothing of that step. If a crash cut the step short, its work is then taken back."""
+
+
+type Position = Token | Mark | Branch | FromStore | Latest
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    """For the model, with the way out."""
+    will_pass: bool = False
+    """Whether it ends by itself. A person's rewind then waits for that, and is otherwise refused."""
 
 
 class Harness(ABC):
@@ -81,6 +97,22 @@ class Harness(ABC):
     def realigned(self, context: Context) -> str | None:
         """The environment has gone to the harness's `position`, whose checkpoint has this context. As `restore`."""
         return None
+
+    def is_read_only(self) -> bool:
+        """Whether its user lets the agent change nothing for now. Then only a person moves files, and no check runs."""
+        return False
+
+    def obstacle(self) -> Obstacle | None:
+        """What keeps any rewind from starting just now."""
+        return None
+
+    def withdrawn(self) -> Collection[str]:
+        """The ids of the messages that their user has taken back, which no rewind carries along."""
+        return ()
+
+    def confined(self, script: str) -> str:
+        """The bash that runs a check's or a service's script under the limits that the harness puts on its agent."""
+        return script
 
     def announce(self, event: Mapping[str, Any]) -> None:  # noqa: B027
         """Pass a rewind, a stall or the end on to whoever watches the harness."""

@@ -7,7 +7,7 @@ from typing import Literal
 from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import ContextDue, Mismatch, RunState
 from agentrewind._turn.context import Message
-from agentrewind._turn.harness import Branch, FromStore, Mark, Position, Token
+from agentrewind._turn.harness import Branch, FromStore, Latest, Mark, Position, Token
 
 
 @dataclass(frozen=True)
@@ -169,6 +169,9 @@ def _locate(past: Past, position: Position, crashed: bool) -> _Standing | Realig
     match position:
         case FromStore():
             return "new conversation" if turn.step is None else _Standing(turn.step, "nothing", lacks_context=True)
+        case Latest(lacks_last_step):
+            holds: _Holding = "nothing" if crashed and lacks_last_step else "whole"
+            return "new conversation" if turn.step is None else _Standing(turn.step, holds)
         case Mark(None):
             return "new conversation"
         case Mark(str(key), travelling):

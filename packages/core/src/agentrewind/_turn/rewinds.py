@@ -51,14 +51,27 @@ class Rewinds:
 
     @property
     def is_asked(self) -> bool:
-        return bool(self.due or self.requested or (not self._steps.is_new and queue.has_rewind(self._run)))
+        is_queued = not self._steps.is_new and queue.has_rewind(self._run) and not self._must_wait()
+        return bool(self.due or self.requested or is_queued)
+
+    def require_allowed(self) -> None:
+        """For whatever moves or runs the files with no person asking. The error is written for the model."""
+        if self._harness.is_read_only():
+            raise RewindError("You are in a read-only or planning mode. The user can change that, or rewind for you.")
+        if obstacle := self._harness.obstacle():
+            raise RewindError(obstacle.reason)
 
     def take_up_requests(self, context: Context) -> bool:
         """Move the environment for a person's request, or else the model's. Returns whether the context changed."""
         run = self._run
         if not (self._steps.is_new or self.due):
             with tolerated(run, "The rewind that was queued failed"):
-                if request := queue.take(run, lambda queued: not queued.paths):
+                if request := queue.take(run, lambda queued: not (queued.paths or self._must_wait())):
+                    if obstacle := self._harness.obstacle():
+                        refusal = f"The user's rewind to checkpoint {request.target} was refused. {obstacle.reason}"
+                        warn(run.name, refusal)
+                        self._harness.append(note(f"[AgentRewind] {refusal} Tell the user."))
+                        return True
                     self.move_environment(request, context)
         if not (asked := self.requested):
             return False
@@ -78,13 +91,16 @@ class Rewinds:
         """Call once the step is saved, so that the present which it keeps has the context. Whether one was queued."""
         run, request = self._run, None
         with tolerated(run, "The restore that was queued failed"):
-            if request := queue.take(run, lambda queued: bool(queued.paths)):
+            if request := queue.take(run, lambda queued: bool(queued.paths) and not self._must_wait()):
                 rewind.rewind(run, request)
         return request is not None
 
     def move_environment(self, request: Request, context: Context) -> None:
         """Afterwards the context is `due`."""
         run = self._run
+        if request.kind in BY_THE_AGENT:
+            self.require_allowed()
+            request = replace(request, withdrawn=self._harness.withdrawn())
         self._harness.check(saved_context(run.history, run.history.checkpoint(request.target).context))
         if not self.due:
             request = replace(request, context=context.to_json(), summarize=partial(self._steps.summarize, context))
@@ -165,6 +181,9 @@ class Rewinds:
             warn(run.name, f"{put_back} What was there is checkpoint {record.saved} of the run {run.name}.")
         if run.state.context and not due:
             self._remark = self._harness.realigned(saved_context(run.history, run.state.context))
+
+    def _must_wait(self) -> bool:
+        return bool((obstacle := self._harness.obstacle()) and obstacle.will_pass)
 
     def _last_shown(self, due: ContextDue) -> Context | None:
         """The newest context that a model may have been given before the rewind."""

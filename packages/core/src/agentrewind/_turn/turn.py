@@ -24,6 +24,7 @@ from agentrewind._store.records import CheckpointRecord, MarkRecord
 from agentrewind._store.state import ContextDue
 from agentrewind._turn import answers, effects, ending, listing, requests
 from agentrewind._turn.answers import Answer, Answers
+from agentrewind._turn.authors import Authors, Change
 from agentrewind._turn.context import Context, Message, ToolCall, awaits_results, has_orphans
 from agentrewind._turn.ending import Verdict
 from agentrewind._turn.handover import Handover
@@ -77,6 +78,7 @@ class Turn:
         self.is_subagent = False
         self._run, self._workspace, self._harness, self._outer = run, workspace, harness, outer
         self._work = Work(run)
+        self._authors = Authors(run)
         self._handover = Handover(run)
         self._steps = Steps(run)
         self._rewinds = Rewinds(run, harness, self._steps)
@@ -122,7 +124,8 @@ class Turn:
             run = LiveRun(name, workspace, store, opener, withheld, variables, replica)
         try:
             turn, crashed = cls(run, workspace, harness, outer), run.turn.is_open
-            _apply_queued(run)
+            run.sandbox.confined = harness.confined
+            _apply_queued(run, harness)
             processes.start_services(run)
             if run.state.author == "agent":
                 # Whether the turn that died had changed anything is part of where the run stands.
@@ -213,10 +216,11 @@ class Turn:
         """Whether the model has given up. Once the step's tools have ended, call `finish`, and not the model."""
         return not self.is_subagent and self._answers.reason_to_give_up is not None
 
-    def finish(self, *, by_model: bool = True, as_patch: bool = False) -> Verdict:
+    def finish(self, *, by_model: bool = True, as_patch: bool = False, stop: threading.Event | None = None) -> Verdict:
         """Call when the agent ends, and go on unless it is `over`. Unless `by_model`, the harness stopped it.
 
         `as_patch` says that its work is handed in as a git patch, so what the checks write is taken back.
+        `stop` ends the checks early, with no result.
         """
         run, verdict = self._run, Verdict(self.name, "finished" if by_model else "stopped")
         if self.is_subagent:
@@ -226,10 +230,12 @@ class Turn:
             self._handover.require_claim()
             self._follow_sandbox()
             reason, self._answers.reason_to_give_up = self._answers.reason_to_give_up, None
-            if reason or (by_model and self.config.checks and not self._rewinds.is_asked):
+            may_write = not self._harness.is_read_only()
+            if reason or (by_model and self.config.checks and may_write and not self._rewinds.is_asked):
                 self._work.begin_command()
                 tidying = Tidying(run) if as_patch else None
-                verdict = ending.given_up(run, reason) if reason else ending.judge(run)
+                stopped = stop.is_set if stop else bool
+                verdict = ending.given_up(run, reason, may_write) if reason else ending.judge(run, stopped)
                 # After the last submission, a directory in which a person may be working is best left alone.
                 remark = tidying.take_back() if tidying and not (verdict.over and run.sandbox.host_paths) else None
                 if remark and not verdict.over:
@@ -240,7 +246,7 @@ class Turn:
             if verdict.over:
                 if not self._rewinds.due and (context := self._harness.save()):
                     self._steps.save_ending(context)
-                verdict = ending.conclude(run, verdict)
+                verdict = ending.conclude(run, verdict, may_write and not self._harness.obstacle())
             if verdict.message:
                 self._harness.append(note(verdict.message))
             if verdict.over:
@@ -266,7 +272,7 @@ class Turn:
                 with self._at_the_end("The end of the turn could not be saved"):
                     phase = work.phase_at_close(run.turn.phase, tool_interrupted)
                     run.update_turn(lambda turn: replace(turn, is_open=False, phase=phase))
-                    _apply_queued(run)
+                    _apply_queued(run, self._harness)
         finally:
             with work.lock:
                 run.close()
@@ -276,6 +282,21 @@ class Turn:
         """Replace those given to `open`. No rewind takes them back, so they can hold what the agent has spent."""
         with tolerated(self._run, "The store could not be written"):
             self._run.save_details(details)
+
+    # For a harness that cannot tell when its tools run.
+
+    @_main_agents(otherwise=None)
+    def look(self) -> Change | None:
+        """Save what has changed since the files were last read. It is the agent's, unless it is `disown`ed.
+
+        None if nothing has, or if one of the run's own processes may have done it.
+        """
+        return self._authors.look()
+
+    @_main_agents(otherwise=None)
+    def disown(self, changes: Sequence[Change]) -> None:
+        """These were someone else's, in this order. Say so before the next `before_model`, `finish` or `close`."""
+        self._authors.disown(changes)
 
     # For a harness that changes the context after `before_model`.
 
@@ -482,9 +503,9 @@ def _expected(name: str, harness: Harness, position: Position) -> replicas.Expec
     return None
 
 
-def _apply_queued(run: LiveRun) -> None:
+def _apply_queued(run: LiveRun, harness: Harness) -> None:
     """Outside a turn's steps, a person's rewind moves the environment alone, and leaves the context due."""
     complete_interrupted(run)
-    while request := queue.take(run):
+    while request := queue.take(run, lambda _: not harness.obstacle()):
         with tolerated(run, "The rewind that was queued failed"):
             rewind.rewind(run, request)

@@ -30,7 +30,8 @@ def with_ending(finished: Finished, timeout: float) -> str:
 
 def launch(sandbox: Sandbox, command: str, user: str | None) -> Command:
     load = sandbox.load_as_root if user else sandbox.load
-    return load(Command, command, sandbox.directory, user, dict(sandbox.variables))
+    variables: dict[str, str | None] = {**sandbox.variables, **dict.fromkeys(sandbox.withheld)}
+    return load(Command, sandbox.confined(command), sandbox.directory, user, variables)
 
 
 def execute(

@@ -33,10 +33,11 @@ class Command:
     """What it leaves running in the background goes on, unless it is killed."""
 
     def __init__(
-        self, command: str, directory: str, user: "str | None", variables: "dict[str, str]", whole: bool = False
+        self, command: str, directory: str, user: "str | None", variables: "dict[str, str | None]", whole: bool = False
     ) -> None:
-        """Unless `whole`, the middle of a long output is left out."""
-        env, become = dict(os.environ, **variables), None
+        """Unless `whole`, the middle of a long output is left out. A variable that is None is removed."""
+        env = {name: value for name, value in dict(os.environ, **variables).items() if value is not None}
+        become = None
         env.pop(MIRROR_KEY, None)
         if user is not None:
             account = pwd.getpwnam(user)

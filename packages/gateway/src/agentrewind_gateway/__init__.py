@@ -1,0 +1,3 @@
+"""Adds `agentrewind wrap`. It has no Python API."""
+
+__all__: list[str] = []

@@ -1,0 +1,61 @@
+"""Tells a person's edits from the agent's, though the client never says when it runs a tool."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+
+from agentrewind.adapter import Change, Turn
+from agentrewind_gateway._processes import Processes
+
+
+class Authors:
+    """A change is someone else's if no command can have made it, and no file tool that worked names its path."""
+
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
+        self._out: dict[str, Sequence[str] | None] = {}
+        """For each call that the client has, the names of the files that it may write itself. None is any."""
+        self._activity: object = None
+        self._is_clear = False
+        """Whether nothing of the agent's has run since the files were last read."""
+        self._found: list[tuple[Change, set[str]]] = []
+        """Each with the calls that may have made it."""
+
+    def restart(self) -> None:
+        """Call just before the turn reads the files."""
+        self._activity, self._is_clear = self._processes.activity(), True
+
+    def hand_out(self, calls: Mapping[str, Sequence[str] | None]) -> None:
+        for call, paths in calls.items():
+            links = [os.path.realpath(each) for each in paths or () if "\0" not in each and each.isprintable()]
+            names = [*filter(None, map(os.path.basename, [*(paths or ()), *links]))]
+            self._out[call] = names if paths is not None and self._processes.sees_agent else None
+        self._processes.has_calls_out = bool(self._out)
+
+    def take_back(self, calls: Collection[str]) -> None:
+        """They have their results, or never will."""
+        if calls:
+            self._processes.activity()
+            self._out = {call: names for call, names in self._out.items() if call not in calls}
+            self._processes.has_calls_out, self._is_clear = bool(self._out), False
+
+    def look(self, turn: Turn) -> None:
+        """Call it often. While a command runs it reads no file, so that no half-built state is saved."""
+        earlier, self._activity = self._activity, self._processes.activity()
+        # A command that sleeps may be waiting for a daemon, such as Docker's, that writes in its place.
+        is_waiting = self._out and self._processes.commands(only_recent=True)
+        if earlier != self._activity or is_waiting or None in self._out.values():
+            self._is_clear = False
+            return
+        change = turn.look()
+        if change and self._is_clear and self._processes.activity() == self._activity:
+            changed = [os.path.basename(each) for each in change.paths]
+            # A tool's temporary file has the name of the real one in its own.
+            named = {call for call, names in self._out.items() if any(a in b for a in names or () for b in changed)}
+            self._found.append((change, named))
+        self._is_clear = True
+
+    def settle(self, turn: Turn, failed: Collection[str] = ()) -> None:
+        """`failed` are the calls that are known to have written nothing."""
+        found, self._found = self._found, []
+        if others := [change for change, named in found if named.issubset(failed)]:
+            turn.disown(others)

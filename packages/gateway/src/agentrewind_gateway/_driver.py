@@ -1,0 +1,304 @@
+"""Takes the main conversation through its turns. A turn is open from a request until the client has nothing to do."""
+
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+from agentrewind import RewindError
+from agentrewind.adapter import Latest, Message, PreparedRun, Token, ToolCall, Turn, Verdict, saved_run, tool_schemas
+from agentrewind_gateway._authors import Authors
+from agentrewind_gateway._clients.client import Client
+from agentrewind_gateway._conversation import Conversation
+from agentrewind_gateway._harness import Gateway
+from agentrewind_gateway._processes import Processes
+from agentrewind_gateway._request import Request
+from agentrewind_gateway._secrets import Secrets
+from agentrewind_gateway._settings import Settings
+from agentrewind_gateway._subagents import Subagents
+from agentrewind_gateway._wires.wire import Json, Reply, Usage
+
+_PREFIX = "agentrewind_"
+_SECONDS_FOR_A_RETRY = 120
+_UNSEEN = ToolCall("", "", {})
+"""Whatever a client with no native calls makes of a reply."""
+_OVERTAKEN = "This was not run, as the user has stepped in. Ask again if it is still right."
+
+
+class Ask:
+    """The model is to get the conversation as it stands."""
+
+
+class PassOn:
+    """The reply is for the client."""
+
+
+class Say(NamedTuple):
+    """The turn ends with the gateway's own words."""
+
+    text: str
+
+
+type Next = Ask | PassOn | Say
+
+
+@dataclass
+class Spent:
+    requests: int = 0
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+
+    def add(self, usage: Usage) -> None:
+        self.requests += 1
+        self.input += usage.input
+        self.cached += usage.cached
+        self.output += usage.output
+
+
+class Driver:
+    def __init__(
+        self,
+        run: PreparedRun,
+        settings: Settings,
+        protected: Sequence[str],
+        secrets: Secrets,
+        processes: Processes,
+        subagents: Subagents,
+    ) -> None:
+        self.run, self._settings, self._protected, self._secrets = run, settings, protected, secrets
+        self._processes, self._subagents = processes, subagents
+        self.harness = Gateway(settings.directory, processes, subagents)
+        self.thread: str | None = None
+        """That of the run's last checkpoint."""
+        self.has_saved = False
+        self.verdict: Verdict | None = None
+        saved = saved_run(run.name, settings.store)
+        self.spent = Spent(**saved.details.get("spent", {}) if saved else {})
+        self._saved_spent = asdict(self.spent)
+        self._config = settings.config_of(run.name)
+        self._schemas = tool_schemas(self._config, workspace=settings.workspace)
+        self._authors = Authors(processes)
+        self._turn: Turn | None = None
+        self._calls: Sequence[ToolCall] = ()
+        """Those that the client is running for the main conversation."""
+        self._closes_at: float | None = None
+        """Set while the client is doing nothing for the main conversation."""
+
+    @property
+    def is_open(self) -> bool:
+        return self._turn is not None
+
+    @property
+    def awaits_results(self) -> bool:
+        return any(each is not _UNSEEN for each in self._calls)
+
+    def tools_for(self, request: Request) -> dict[str, Json]:
+        """The gateway's, by the names that they have beside this client's."""
+        tools = {}
+        for schema in self._schemas if request.tools else ():
+            name = schema["name"]
+            while name in request.tools:
+                name = _PREFIX + name
+            tools[name] = schema
+        return tools
+
+    def step(self, request: Request, conversation: Conversation, remark: str | None, lacks_last_step: bool) -> Next:
+        """The client has sent its history, so none of the main conversation's tools is running."""
+        _, calls, since = conversation.last_step()
+        results = {each.answers: each for each in since if each.answers}
+        self._take_back(results)
+        self.harness.conversation, self.harness.request = conversation, request
+        self.verdict = self._closes_at = None
+        turn = self._open(lacks_last_step)
+
+        answered = [
+            each.id for each in calls if each.id in results and request.client.is_persons_answer(each, results[each.id])
+        ]
+        turn.person_answered(*answered)
+        if answered or any(each.role == "user" for each in since):
+            for call in (each for each in calls if each.id in conversation.own_calls):
+                conversation.add_result(call.id, _OVERTAKEN, True)
+            conversation.own_calls = set()
+        self._answer(turn, calls, threading.Event())
+        if remark:
+            self._note(remark)
+        return self._next(turn)
+
+    def replied(self, reply: Reply, stop: threading.Event) -> Next:
+        turn, conversation, request = self._turn, self.harness.conversation, self.harness.request
+        assert turn
+        self._look(turn)
+        self._authors.settle(turn)
+        entries = [*map(conversation.own, reply.values)]
+        calls = [call for each in entries for call in each.message.calls]
+        tools = self.tools_for(request)
+        ours, theirs = (
+            {each.id for each in calls if each.tool in tools},
+            [each for each in calls if each.tool not in tools],
+        )
+        conversation.is_echo_wrong |= bool(ours)
+        if not reply.is_whole:
+            entries, ours = conversation.scribe.without_calls(entries, ours), set()
+        conversation.reply, conversation.own_calls = entries, ours
+        if ours and not theirs:
+            conversation.accept_reply()
+            self._answer(turn, calls, stop)
+            return self._next(turn)
+        if conversation.is_echo_wrong:
+            # So that a later process can tell the reply from what the client made of it.
+            turn.amend()
+        is_final = reply.is_whole and not ours and [each.tool for each in theirs] in ([], [request.client.final_tool])
+        if is_final and request.tools and not self._subagents.are_at_work:
+            return self._submit(turn, theirs, stop)
+        if theirs or not request.tools:
+            self._calls = theirs or [_UNSEEN]
+            self.hand_out(request.client, self._calls)
+        return PassOn()
+
+    def hand_out(self, client: Client, calls: Sequence[ToolCall]) -> None:
+        """The client is about to get these."""
+        if not (turn := self._turn):
+            turn, self._closes_at = self._open(lacks_last_step=False), 0
+        for call in calls:
+            with turn.tool(call):
+                self._authors.hand_out({call.id: client.writes_itself(call)})
+
+    def take_back(self, calls: Collection[str]) -> None:
+        self._authors.take_back(calls)
+
+    def request_ended(self) -> None:
+        """With a reply or without."""
+        if self._turn and not self._calls and self._closes_at is None:
+            self._closes_at = time.monotonic() + _SECONDS_FOR_A_RETRY
+
+    def watch(self) -> None:
+        """Call it often."""
+        if not (turn := self._turn):
+            return
+        self._look(turn)
+        has_commands = bool(self._processes.commands())
+        self.take_back(self._subagents.forget_silent(has_commands=bool(self._processes.commands(only_recent=True))))
+        if self._closes_at is not None and not self._subagents.are_at_work:
+            # What a background command writes is the agent's only while the turn is open.
+            is_over = time.monotonic() >= self._closes_at and not has_commands
+            if is_over or (turn.rewind_asked and not self.harness.obstacle()):
+                self._close()
+
+    def end(self, *, by_itself: bool) -> None:
+        """The client has ended, and `by_itself` if with success."""
+        self.take_back(self._subagents.forget_silent(at_once=True))
+        try:
+            if (turn := self._turn) and self._calls == [_UNSEEN]:
+                self.harness.is_ending = True
+                self._authors.settle(turn)
+                self.verdict = turn.finish(by_model=by_itself)
+                self.verdict = self.verdict if self.verdict.over else turn.finish(by_model=False)
+        finally:
+            self._close()
+            self.save_spent()
+
+    def save_spent(self) -> None:
+        if (spent := asdict(self.spent)) != self._saved_spent:
+            with suppress(RewindError):
+                (self._turn or self.run).save_details({"spent": spent})
+                self._saved_spent = spent
+
+    def _open(self, lacks_last_step: bool) -> Turn:
+        harness, settings = self.harness, self._settings
+        is_new = harness.conversation.thread != self.thread
+        harness.standing = Token() if is_new else Latest(lacks_last_step)
+        if self._turn and is_new:
+            self._close()
+        if not self._turn:
+            self._authors.restart()
+            self._turn = Turn.open(
+                self.run.name,
+                settings.workspace,
+                harness,
+                store=settings.store,
+                config=self._config,
+                protected=self._protected,
+                details={"spent": asdict(self.spent)},
+                withheld=self._secrets.variables,
+            )
+        return self._turn
+
+    def _close(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn:
+            with turn:
+                self._authors.settle(turn)
+
+    def _look(self, turn: Turn) -> None:
+        # What runs in a container cannot be seen from here.
+        if self._settings.directory:
+            self._authors.look(turn)
+
+    def _take_back(self, results: Mapping[str, Message]) -> None:
+        calls, self._calls = self._calls, ()
+        self.take_back([each.id for each in calls])
+        if self._turn:
+            self._authors.settle(self._turn, [id for id, each in results.items() if each.failed])
+
+    def _answer(self, turn: Turn, calls: Sequence[ToolCall], stop: threading.Event) -> None:
+        conversation, tools = self.harness.conversation, self.tools_for(self.harness.request)
+        own, conversation.own_calls = conversation.own_calls, set()
+        ours = [each._replace(tool=tools[each.tool]["name"]) for each in calls if each.id in own and each.tool in tools]
+        for call in ours:
+            with turn.tool(call) as is_wanted:
+                text, failed = turn.answer(call, ours, stop) if is_wanted else (_OVERTAKEN, True)
+            conversation.add_result(call.id, text, failed)
+
+    def _next(self, turn: Turn) -> Next:
+        try:
+            if turn.gave_up and (said := self._finish(turn, threading.Event())):
+                return Say(said.message or "")
+            self._authors.restart()
+            turn.before_model()
+        except RewindError:
+            self._close()
+            raise
+        self.thread, self.has_saved = self.harness.conversation.thread, True
+        if (
+            self.harness.conversation.is_echo_wrong
+            and self.harness.conversation.entries[-1].message.role == "assistant"
+        ):
+            # No provider takes a conversation that ends with the model's own words.
+            self._note("The user asked for a rewind, which failed. Tell the user, and finish.")
+            turn.amend()
+        return Ask()
+
+    def _submit(self, turn: Turn, final_calls: Sequence[ToolCall], stop: threading.Event) -> Next:
+        conversation = self.harness.conversation
+        for call in final_calls:
+            conversation.reply.append(conversation.own(conversation.scribe.wire.result(call.id, "Submitted.", False)))
+            conversation.is_echo_wrong = True
+        if verdict := self._finish(turn, stop):
+            return Say(verdict.message) if verdict.message and not final_calls else PassOn()
+        if stop.is_set():
+            return PassOn()
+        conversation.accept_reply()
+        return self._next(turn)
+
+    def _finish(self, turn: Turn, stop: threading.Event) -> Verdict | None:
+        """The verdict, if the turn is over."""
+        self.harness.is_ending = True
+        try:
+            verdict = turn.finish(stop=stop)
+        finally:
+            self.harness.is_ending = False
+        if not verdict.over:
+            return None
+        self.verdict, self._closes_at = verdict, 0
+        self._authors.restart()
+        if not self._processes.commands():
+            self._close()
+        return verdict
+
+    def _note(self, text: str) -> None:
+        conversation = self.harness.conversation
+        entry = conversation.own(conversation.scribe.wire.note(f"[AgentRewind] {text}", ()))
+        conversation.entries.append(entry._replace(message=entry.message._replace(role="note")))

@@ -1,0 +1,148 @@
+"""Follows the client's processes in /proc. It stops none of them. Where there is no /proc, it sees none."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from agentrewind.adapter import clip
+
+_SWITCHES = re.compile(rb"\nState:\s+[^RD].*\nvoluntary_ctxt_switches:\s+(\d+)\s+\w+:\s+(\d+)", re.DOTALL)
+_PARENT, _FAULTS_OF_CHILDREN = 1, 8
+
+
+@dataclass
+class _Member:
+    parent: int
+    kind: Literal["client", "helper", "command"]
+    """It ran at the first request, or started while no call was out, or while one was."""
+    is_recent: bool = True
+    """Whether it has started since the last step."""
+
+
+class Processes:
+    def __init__(self, marker: str) -> None:
+        """A process that has lost its parent is known by `marker` in its environment."""
+        self.root: int | None = None
+        self.has_calls_out = False
+        self._marker = marker.encode()
+        self._agent: int | None = None
+        self._late_helpers: tuple[str, ...] = ()
+        self._members: dict[int, _Member] = {}
+        self._listed: set[tuple[int, int]] = set()
+
+    @property
+    def sees_agent(self) -> bool:
+        return self._agent in self._members
+
+    @property
+    def program(self) -> str | None:
+        with suppress(psutil.Error):
+            return str(psutil.Process(self._agent).exe()) if self.sees_agent else None
+        return None
+
+    def meet(self, port: int, helpers: tuple[str, ...]) -> None:
+        """A step has come from that port. If its sender is new, all that runs by now belongs to the client."""
+        self._scan()
+        self._late_helpers = helpers
+        if not self.sees_agent and (owner := self._owner(port)):
+            self._agent = owner
+            for member in self._members.values():
+                member.kind = "client"
+        for member in self._members.values():
+            member.is_recent = False
+
+    def is_command(self, port: int) -> bool:
+        """Whether a request from that port is from a program that the agent runs."""
+        self._scan()
+        owner = self._owner(port) if self.sees_agent else None
+        return owner is not None and self._members[owner].kind == "command"
+
+    def activity(self) -> object:
+        """Equal to an earlier one only if nothing that the client has started can have run in between."""
+        self._scan()
+        # A child that has come and gone shows in its parent's count of page faults.
+        return {
+            pid: _stat(pid)[_FAULTS_OF_CHILDREN:][:1] if each.kind == "client" else _switches(pid)
+            for pid, each in self._members.items()
+        }
+
+    def commands(self, *, only_recent: bool = False) -> list[int]:
+        """As of the last `activity`. A server stands for its workers."""
+        found = {pid: each for pid, each in self._members.items() if each.kind == "command"}
+        return [pid for pid, each in found.items() if (each.is_recent if only_recent else each.parent not in found)]
+
+    def named(self, pids: Sequence[int]) -> str:
+        lines = ((pid, _read(pid, "cmdline").replace(b"\0", b" ").decode(errors="replace").strip()) for pid in pids)
+        return ", ".join(f"`{clip(line, 120)}` (process {pid})" for pid, line in lines if line)
+
+    def running(self) -> list[int]:
+        """The commands, but for a shell that only starts another."""
+        self._scan()
+        parents = {each.parent for each in self._members.values()}
+        return [pid for pid, each in self._members.items() if each.kind == "command" and pid not in parents]
+
+    def writers(self, directory: str) -> Iterator[tuple[int, str]]:
+        self._scan()
+        for pid in [pid for pid, each in self._members.items() if each.kind == "command"]:
+            with suppress(psutil.Error):
+                for file in psutil.Process(pid).open_files():
+                    if file.mode != "r" and Path(file.path).is_relative_to(directory):
+                        yield pid, os.path.relpath(file.path, directory)
+
+    def _scan(self) -> None:
+        listed: set[tuple[int, int]] = set()
+        with suppress(FileNotFoundError), os.scandir("/proc") as entries:
+            listed = {(int(each.name), each.inode()) for each in entries if each.name.isdigit()}
+        alive = {pid for pid, _ in listed}
+        self._members = {pid: each for pid, each in self._members.items() if pid in alive}
+        new = {pid: int(fields[_PARENT]) for pid, _ in listed - self._listed if (fields := _stat(pid))}
+        self._listed = listed if self.root else set()
+        while new:
+            self._admit(next(iter(new)), new)
+        for pid, member in self._members.items():
+            # It has its own name only some time after it has started.
+            if member.kind != "client" and member.is_recent and self._is_late_helper(pid):
+                member.kind = "client"
+
+    def _admit(self, pid: int, new: dict[int, int]) -> None:
+        if (parent := new.pop(pid)) in new:
+            self._admit(parent, new)
+        above = self._members.get(parent)
+        if pid not in self._members and (above or pid == self.root or self._marker in _read(pid, "environ")):
+            is_helper = pid == self.root or (above and above.kind != "command" and not self.has_calls_out)
+            self._members[pid] = _Member(parent, "helper" if is_helper else "command")
+
+    def _is_late_helper(self, pid: int) -> bool:
+        return bool(self._late_helpers) and _read(pid, "comm").decode(errors="replace").startswith(self._late_helpers)
+
+    def _owner(self, port: int) -> int | None:
+        for pid in self._members:
+            with suppress(psutil.Error):
+                if any(each.laddr.port == port for each in psutil.Process(pid).net_connections("tcp")):
+                    return pid
+        return None
+
+
+def _read(pid: int, name: str) -> bytes:
+    """Empty if the process has gone."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.read()
+    return b""
+
+
+def _stat(pid: int) -> list[bytes]:
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
+def _switches(pid: int) -> object:
+    """How often each thread has left the processor. Equal to nothing if one is on it."""
+    with suppress(OSError):
+        found = [_SWITCHES.search(_read(pid, f"task/{each}/status")) for each in os.listdir(f"/proc/{pid}/task")]
+        return [match.groups() if match else object() for match in found]
+    return object()

@@ -1,0 +1,1 @@
+"""The three formats in which clients talk to models."""
