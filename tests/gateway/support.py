@@ -1,15 +1,20 @@
 """Runs the gateway in this process, with the test in the place of its command."""
 
+import json
 import queue
 import sys
 import threading
+import time
 from contextlib import closing, contextmanager
 from unittest import mock
+
+import pytest
 
 from agentrewind._store.store import Store
 from agentrewind.adapter import load_config
 from agentrewind_gateway import _child, _wrap
 from agentrewind_gateway._settings import Settings
+from tests.command import in_process
 from tests.gateway.talkers import TALKERS
 
 VARIABLES = {"chat": "OPENAI_BASE_URL", "responses": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
@@ -61,3 +66,27 @@ def stored(store):
     with closing(Store(store)) as opened, opened.using():
         saved = [opened.objects.get(ref) for (ref,) in opened.db.execute("SELECT ref FROM objects").fetchall()]
         return b"".join([*saved, opened.db.serialize()])
+
+
+def only(*wires):
+    return pytest.mark.parametrize("wire", wires)
+
+
+def log(name="run"):
+    return json.loads(in_process("log", name, "--json"))
+
+
+def heard(model, index=-1):
+    """All the words and calls in one of the model's requests."""
+    return repr([(each.text, each.calls) for each in model.conversations[index]])
+
+
+def names(directory):
+    return sorted(path.name for path in directory.iterdir())
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

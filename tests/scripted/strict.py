@@ -43,6 +43,8 @@ def with_nulls(draft, functions):
 
 
 def _filled(call, schema):
+    if isinstance(call.arguments, str):
+        return call
     omitted = {name: inner for name, inner in schema.get("properties", {}).items() if name not in call.arguments}
     for name, inner in omitted.items():
         if not _takes_null(inner):

@@ -28,7 +28,11 @@ class Claude:
 
     def interactive(self, scene):
         trusted = {str(scene.workspace): {"hasTrustDialogAccepted": True}}
-        state = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}, "projects": trusted}
+        state = {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": [KEY[-20:]]},
+            "projects": trusted,
+        }
         (scene.home / ".claude.json").write_text(json.dumps(state))
         return [self.program, "--permission-mode", "default"]
 
@@ -94,6 +98,8 @@ class CodexWithFunctions(Codex):
 
     def delegate(self, task):
         def wait(request):
-            return Call("multi_agent_v1.wait_agent", {"targets": [json.loads(request["input"][-1]["output"])["agent_id"]]})
+            return Call(
+                "multi_agent_v1.wait_agent", {"targets": [json.loads(request["input"][-1]["output"])["agent_id"]]}
+            )
 
         return [Call("multi_agent_v1.spawn_agent", {"message": task}), wait]

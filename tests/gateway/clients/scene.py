@@ -52,6 +52,8 @@ def _kind(headers):
     if "x-openai-subagent" in headers or "x-claude-code-agent-id" in headers:
         return "subagent"
     codex = json.loads(headers.get("x-codex-turn-metadata", "{}"))
+    if codex.get("thread_source") == "thread_title":
+        return "aside"
     kind = headers.get("x-claude-code-request-class") or codex.get("request_kind", "main")
     return {"main": "main", "turn": "main", "compaction": "compaction"}.get(kind, "aside")
 
@@ -81,8 +83,8 @@ class Scene:
         self.model.script[:], self.model.requests[:] = script, []
         options = {"cwd": self.workspace, "env": self.variables, "stdin": subprocess.DEVNULL, "timeout": 120}
         self.done = subprocess.run(self.wrapped(command), capture_output=True, text=True, **options)
-        assert self.done.returncode == 0, self.done.stdout + self.done.stderr
-        assert not self.model.script, self.done.stdout + self.done.stderr
+        assert self.done.returncode == 0, self.done.stdout + self.done.stderr[-800:]
+        assert not self.model.script, self.done.stdout + self.done.stderr[-800:]
         return self.model.conversations
 
     def log(self):
@@ -116,7 +118,7 @@ class Scene:
         return self._tmux("capture-pane", "-p", check=False)
 
     def wait(self, condition):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 30
         while not condition():
             assert time.monotonic() < deadline, self.screen
             time.sleep(0.1)

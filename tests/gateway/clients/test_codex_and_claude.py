@@ -40,7 +40,7 @@ def test_it_destroys_an_ignored_file_rewinds_twice_and_finishes(client, scene):
         rewind(1, "FIRST LESSON"),
         client.sh("cat data/rows.txt"),
         client.sh("echo JUNK > data/rows.txt"),
-        rewind(5, "SECOND LESSON"),
+        rewind(6, "SECOND LESSON"),
         client.sh("touch finished"),
         "All done.",
     )
@@ -111,9 +111,10 @@ def test_a_subagents_work_is_one_step_of_its_parent(client, scene):
 
 @pytest.mark.parametrize("share", [0.3, 0.9])
 def test_a_dropped_stream_is_retried_and_nothing_happens_twice(client, scene, share):
-    once = client.sh("echo once >> count")
-    script = [Dropped(once, share), once, client.sh(RUIN), Dropped(rewind(0), share), rewind(1), Dropped("Lost.", share)]
-    requests = scene.play(client.start("Do the task."), *script, "Done.")
+    once, before = client.sh("echo once >> count"), []
+    ruin = meanwhile(lambda: before.append(scene.log()["head"]), client.sh(RUIN))
+    back = [Dropped(rewind(0), share), lambda _: rewind(before[0]), Dropped("Lost.", share)]
+    requests = scene.play(client.start("Do the task."), Dropped(once, share), once, ruin, *back, "Done.")
     assert (scene.workspace / "count").read_text() == "once\n"
     assert scene.data.exists() and "RUINED" not in text_of(requests[-1])
     assert len(scene.log()["rewinds"]) == 1
@@ -121,8 +122,10 @@ def test_a_dropped_stream_is_retried_and_nothing_happens_twice(client, scene, sh
 
 
 def test_a_mixed_reply_runs_the_clients_call_and_then_rewinds(client, scene):
-    requests = scene.play(client.start("Do the task."), [LIST, client.sh(RUIN)], [rewind(0), client.sh("rm app.py")], "Done.")
-    assert "RUINED" in text_of(requests[1]) and "0: " in text_of(requests[1])
+    requests = scene.play(
+        client.start("Do the task."), [LIST, client.sh(RUIN)], [rewind(0), client.sh("rm app.py")], "Done."
+    )
+    assert "RUINED" in text_of(requests[1]) and "no earlier checkpoints" in text_of(requests[1])
     assert scene.data.exists() and (scene.workspace / "app.py").exists()
     assert scene.model.refusals == []
 
@@ -168,10 +171,10 @@ def test_a_push_from_javascript_is_an_effect(client, scene):
 @only_claude
 def test_a_background_writer_stands_in_the_way_and_another_command_is_named(client, scene):
     writer = client.sh("echo $$ > ../pid; exec sleep 98 >> app.py", run_in_background=True)
-    others = [client.sh("sleep 20", run_in_background=True), client.sh("until [ -s ../pid ]; do sleep 0.05; done; ls")]
+    other = client.sh("echo $$ > ../other; exec sleep 20", run_in_background=True)
+    others = [other, client.sh("until [ -s ../pid -a -s ../other ]; do sleep 0.05; done; ls")]
     stop = client.sh("kill $(cat ../pid); sleep 0.3")
-    last = [client.sh("pkill -P $PPID -f 'sleep 20'; true"), "Done."]
-    scene.variables["CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS"] = "1"
+    last = [client.sh("kill $(cat ../other); sleep 0.3"), "Done."]
     requests = scene.play(client.start("Do the task."), writer, *others, rewind(0), stop, rewind(0), *last)
     assert re.search(r"`sleep 98` \(process \d+\) has app.py open for writing", text_of(requests[4]))
     assert "still running: `sleep 20`" in text_of(requests[6])
@@ -191,7 +194,9 @@ def test_an_edit_while_it_waits_for_approval_survives_and_a_person_can_rewind(cl
         scene.see("FIRST-END")
         assert "RUINED" in text_of(scene.model.conversations[1])
         assert (scene.data.read_text(), (scene.workspace / "app.py").read_text()) == ("precious\n", "by hand\n")
-        assert "Changed by someone else since that checkpoint, and kept: app.py" in text_of(scene.model.conversations[2])
+        assert "Changed by someone else since that checkpoint, and kept: app.py" in text_of(
+            scene.model.conversations[2]
+        )
 
         scene.wait(lambda: scene.log()["state"] != "live")
         in_process("rewind", "run", 1, "--lesson", "MY LESSON")
@@ -228,6 +233,10 @@ def test_what_its_own_file_tools_wrote_goes_back(client, scene):
     edit = Call("Edit", {"file_path": path, "old_string": "v1", "new_string": "v2"})
     write = Call("Write", {"file_path": str(scene.workspace / "deep/new.py"), "content": "x"})
     requests = scene.play(
-        client.start("Do the task."), Call("Read", {"file_path": path}), [edit, write, client.sh("sleep 1")], rewind(0), "Done."
+        client.start("Do the task."),
+        Call("Read", {"file_path": path}),
+        [edit, write, client.sh("sleep 1")],
+        rewind(0),
+        "Done.",
     )
     assert "Files put back: app.py\nFiles removed: deep/new.py" in requests[-1][-2].text

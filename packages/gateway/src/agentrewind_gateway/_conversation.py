@@ -38,9 +38,6 @@ class Scribe:
     def own(self, value: Json, source: str) -> Entry:
         return self.entry(uuid.uuid4().hex[:20], source, self.wire.item(value))
 
-    def with_value(self, entry: Entry, value: Json) -> Entry:
-        return self.entry(entry.id, entry.source, self.wire.item(value, entry.item.continues))
-
     def without_calls(self, reply: Sequence[Entry], calls: Collection[str]) -> list[Entry]:
         if not calls:
             return list(reply)
@@ -64,9 +61,9 @@ class _State(TypedDict):
     history: list[str]
     entries: list[tuple[str, str, bool, Json]]
     reply: list[tuple[str, str, bool, Json]]
+    has_tools: bool
     is_echo_wrong: bool
     own_calls: list[str]
-    has_reasoning: bool
     withdrawn: list[str]
 
 
@@ -81,12 +78,12 @@ class Conversation:
     """Names one tree of checkpoints."""
     session: str | None = None
     """The client's own name for it."""
+    has_tools: bool = False
 
     ids: list[str] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
     """These three are of the client's history. An item with no entry is abandoned, or has others in its place."""
-    has_reasoning: bool = False
     marked: dict[str, Item] = field(default_factory=dict)
     """Those of its items that have a cache mark, by id."""
 
@@ -130,6 +127,17 @@ class Conversation:
             place += 1
         self.entries.insert(place, self.scribe.own(self.scribe.wire.result(call, text, failed), source))
 
+    def drop_reasoning(self) -> bool:
+        """Whether there was any."""
+        entries, scribe = self.entries, self.scribe
+        self.entries = []
+        for entry in entries:
+            if not entry.item.content.has_reasoning:
+                self.entries.append(entry)
+            elif value := scribe.wire.without_reasoning(entry.item.value):
+                self.entries.append(scribe.entry(entry.id, entry.source, scribe.wire.item(value)))
+        return any(each.item.content.has_reasoning for each in entries)
+
     def for_model(self) -> list[Item]:
         """With the client's cache marks. Its last one moves to the end, unless the end is as the client sent it."""
         items = [each.item for each in self.entries]
@@ -156,9 +164,9 @@ class Conversation:
             history=[*map(" ".join, zip(self.ids, self.keys, self.digests, strict=True))],
             entries=rows(self.entries),
             reply=rows(self.reply),
+            has_tools=self.has_tools,
             is_echo_wrong=self.is_echo_wrong,
             own_calls=sorted(self.own_calls),
-            has_reasoning=self.has_reasoning,
             withdrawn=self.withdrawn,
         )
         pointer = Pointer(
@@ -194,10 +202,10 @@ class Conversation:
             scribe,
             context.pointer["thread"],
             context.pointer["session"],
+            state["has_tools"],
             ids,
             keys,
             digests,
-            state["has_reasoning"],
             entries=entries,
             reply=[*map(entry, state["reply"])],
             is_echo_wrong=state["is_echo_wrong"],

@@ -76,7 +76,7 @@ class Driver:
         self.has_saved = False
         self.verdict: Verdict | None = None
         saved = saved_run(run.name, settings.store)
-        self.spent = Spent(**saved.details.get("spent", {}) if saved else {})
+        self.spent = Spent(**saved.details.get("usage", {}) if saved else {})
         self._saved_spent = asdict(self.spent)
         self._config = settings.config_of(run.name)
         self._schemas = tool_schemas(self._config, workspace=settings.workspace)
@@ -203,7 +203,7 @@ class Driver:
     def save_spent(self) -> None:
         if (spent := asdict(self.spent)) != self._saved_spent:
             with suppress(RewindError):
-                (self._turn or self.run).save_details({"spent": spent})
+                (self._turn or self.run).save_details({"usage": spent})
                 self._saved_spent = spent
 
     def _open(self, lacks_last_step: bool) -> Turn:
@@ -221,7 +221,7 @@ class Driver:
                 store=settings.store,
                 config=self._config,
                 protected=self._protected,
-                details={"spent": asdict(self.spent)},
+                details={"usage": asdict(self.spent)},
                 withheld=self._secrets.variables,
             )
         return self._turn
@@ -244,9 +244,9 @@ class Driver:
             self._authors.settle(self._turn, [id for id, each in results.items() if each.failed])
 
     def _answer(self, turn: Turn, calls: Sequence[ToolCall], stop: threading.Event) -> None:
-        conversation, tools = self.harness.conversation, self.tools_for(self.harness.request)
+        conversation = self.harness.conversation
         own, conversation.own_calls = conversation.own_calls, set()
-        ours = [each._replace(tool=tools[each.tool]["name"]) for each in calls if each.id in own and each.tool in tools]
+        ours = [each._replace(tool=each.tool.replace(_PREFIX, "")) for each in calls if each.id in own]
         for call in ours:
             with turn.tool(call) as is_wanted:
                 text, failed = turn.answer(call, ours, stop) if is_wanted else (_OVERTAKEN, True)

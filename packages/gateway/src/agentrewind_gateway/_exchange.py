@@ -99,6 +99,11 @@ class Exchange:
         while isinstance(outcome, Send):
             async with self._asked(ticket, outcome) as answer:
                 headers = _passed_on(answer.headers)
+                if answer.status == 400:
+                    error = await answer.read()
+                    if again := await self._work(partial(session.refused, ticket, error)):
+                        outcome = again
+                        continue
                 if answer.status != 200:
                     return await self._failed(answer, wire, relay)
                 if ticket.body.get("stream") and (self._stream.prepared or "json" not in answer.content_type):
@@ -121,7 +126,8 @@ class Exchange:
         if response is None and ticket.body.get("stream"):
             return await self._ended(relay.say(outcome.text) if isinstance(outcome, Say) else relay.end())
         if isinstance(outcome, Say):
-            response = wire.saying(ticket.body, outcome.text, response)
+            said = [wire.read(each).text for each in wire.reply_in(response).values] if response else []
+            response = wire.saying(ticket.body, "\n\n".join(filter(None, [*said, outcome.text])), response)
         assert response is not None
         shown = wire.shown(response, ticket.hidden.__contains__)
         return web.Response(body=encode(shown), headers=headers or {"Content-Type": "application/json"})

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from agentrewind.adapter import PreparedRun
 from agentrewind_gateway._conversation import Conversation, Pointer, Scribe, anchor
 from agentrewind_gateway._request import Request
-from agentrewind_gateway._splice import holds_reply
+from agentrewind_gateway._splice import has_summary, holds_reply
 from agentrewind_gateway._wires.wire import Item
 
-_DISTINCTIVE = 40
+DISTINCTIVE = 40
 """A text of this length is not written twice by chance."""
 
 
@@ -27,8 +27,8 @@ class Past:
         self._pointers: dict[int, Pointer] = {}
 
     def refresh(self) -> tuple[int, Pointer] | None:
-        """Gives the latest."""
-        self._pointers |= self.run.pointers(after=next(reversed(self._pointers), -1))
+        """Gives the latest, which is the only one that can still change."""
+        self._pointers |= self.run.pointers(after=next(reversed(self._pointers), 0) - 1)
         return next(reversed(self._pointers.items()), None)
 
     def longest_start(self, request: Request) -> tuple[int, Pointer] | None:
@@ -88,10 +88,9 @@ def _is_rewritten(head: Conversation, request: Request, shared: int, summary: st
         return True
     if holds_reply(head, rest) and any(_is_distinctive(each.item) for each in head.reply):
         return True
-    texts = [each.content.text for each in rest if each.content.role != "tool"]
-    if len(summary) >= _DISTINCTIVE and any(summary in each for each in texts):
+    if has_summary(rest, summary):
         return True
-    pattern = request.client.summary
+    pattern, texts = request.client.summary, (each.content.text for each in rest if each.content.role == "user")
     return bool(pattern and head.session == request.hints.session and any(map(pattern.search, texts)))
 
 
@@ -106,4 +105,4 @@ def _is_models(item: Item) -> bool:
 
 def _is_distinctive(item: Item) -> bool:
     said = item.content
-    return bool(said.calls or said.answers or (_is_models(item) and len(said.text) >= _DISTINCTIVE))
+    return bool(said.calls or said.answers or (_is_models(item) and len(said.text) >= DISTINCTIVE))

@@ -41,9 +41,6 @@ class Request:
         first = [each.content.text for each in self.items[: self.prompt_length]]
         return self.body.get("system") or self.body.get("instructions") or first
 
-    def without_last(self) -> "Request":
-        return replace(self, items=self.items[:-1], keys=self.keys[:-1])
-
 
 def read(
     wire: Wire, body: Json, headers: Mapping[str, str], started: Client, purpose: Purpose | None, last: Request | None

@@ -1,5 +1,6 @@
 """Decides what each request is, and what the model gets for it. Use it from one thread."""
 
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from agentrewind_gateway._clients.client import Client, Launch, Purpose
 from agentrewind_gateway._conversation import Conversation, Scribe
 from agentrewind_gateway._driver import Ask, Driver, PassOn, Say
 from agentrewind_gateway._harness import NAME
-from agentrewind_gateway._placement import Past, Placement
+from agentrewind_gateway._placement import DISTINCTIVE, Past, Placement
 from agentrewind_gateway._processes import Processes
 from agentrewind_gateway._request import Request
 from agentrewind_gateway._secrets import Secrets
@@ -24,6 +25,7 @@ from agentrewind_gateway._wires.wire import Item, Json, Reply, Wire
 
 _MOST_REPLIES = 50
 """For one request. The client's own limits cannot see them."""
+_BAD_REASONING = re.compile(rb"`signature` in `thinking`|invalid_encrypted_content")
 _NEWER = (
     "The user has gone back to an earlier point of this conversation, but the files have not. They are as the later "
     "steps left them, so look before you rely on them."
@@ -45,6 +47,8 @@ class Ticket:
     hidden: Mapping[str, Json] = field(default_factory=dict)
     """The tools whose calls the client must not see."""
     request: Request | None = None
+    conversation: Conversation | None = None
+    """What the model gets, unless the request passes as it came."""
     subagent: str | None = None
     replies: int = 0
 
@@ -82,19 +86,33 @@ class Session:
             self._refuse_unless_aside(request, ticket.port, field)
         placed = self._place(request, scribe) if request.items and not field else None
         purpose = self._purpose(request, placed, ticket.port) if request.items and not field else "aside"
-        if purpose == "step" and self._in_step:
+        # A title may have been asked for first, and passed for a client with no tools.
+        if purpose == "step" and self._in_step and not (request.tools and self._head and not self._head.has_tools):
             if may_wait and (request.hints.purpose or (placed and placed.base is self._head)):
                 return Busy()
             purpose = "subagent" if request.may_call else "aside"
         ticket.request, ticket.purpose, ticket.body = request, purpose, request.body
         if purpose == "step":
-            self._in_step, ticket.hidden = ticket, self.driver.tools_for(request)
-            return self._outcome(self._step(request, placed, scribe, ticket.port))
+            self._in_step = ticket
+            outcome = self._step(request, placed, scribe, ticket.port)
+            # After the step, as that may have changed the run.
+            ticket.conversation, ticket.hidden = self._head, self.driver.tools_for(request)
+            return self._send(ticket) if isinstance(outcome, Ask) else outcome
         self.others += 1
         if purpose == "subagent" and self._last:
             ticket.subagent = request.hints.subagent or " ".join(request.keys[: request.prompt_length + 1])
             self.driver.take_back(self._subagents.asks(ticket.subagent))
-        return self._aside(request, placed, scribe, ticket)
+        ticket.conversation = self._aside(request, placed.base, scribe, ticket) if placed else None
+        return self._send(ticket)
+
+    def refused(self, ticket: Ticket, error: bytes) -> Send | None:
+        """Reasoning is bound to the system prompt and the tools, which may have changed since a checkpoint.
+
+        A client drops its own when it is refused, but knows nothing of what a rewind has brought back.
+        """
+        conversation = ticket.conversation
+        is_ours = conversation and conversation.has_diverged and _BAD_REASONING.search(error)
+        return self._send(ticket) if conversation and is_ours and conversation.drop_reasoning() else None
 
     def replied(self, ticket: Ticket, reply: Reply) -> Send | Say | PassOn:
         request = ticket.request
@@ -105,11 +123,13 @@ class Session:
             outcome = self.driver.replied(reply, ticket.stop)
             if isinstance(outcome, Ask) and ticket.replies >= _MOST_REPLIES:
                 return Say(f"[AgentRewind] Stopped after {_MOST_REPLIES} replies in a row with no work in them.")
-            return outcome if isinstance(outcome, PassOn) else self._outcome(outcome)
+            return self._send(ticket) if isinstance(outcome, Ask) else outcome
         scribe = Scribe(request.wire, request.client, self._secrets)
         said = [scribe.own(each, "").message for each in reply.values]
         if not (calls := [call for each in said for call in each.calls]):
-            self._summary = "".join(each.text for each in said).strip()
+            text = "".join(each.text for each in said).strip()
+            if len(text) >= DISTINCTIVE and not ticket.subagent and request.hints.purpose in (None, "compaction"):
+                self._summary = text
         elif ticket.subagent:
             self._subagents.runs(ticket.subagent, [each.id for each in calls])
             self.driver.hand_out(request.client, calls)
@@ -156,16 +176,14 @@ class Session:
         last, hinted = self._last, request.hints.purpose
         if hinted not in (None, "step"):
             return hinted
-        if not last:
-            return "step"
         is_in_line = placed and placed.base is self._head
         if not is_in_line and self.processes.is_command(port):
             return "aside"
         if hinted:
             return hinted
-        if last.may_call and not request.may_call:
+        if self._head and self._head.has_tools and not request.may_call:
             return "compaction" if is_in_line else "aside"
-        if placed:
+        if placed or not last:
             return "step"
         if last.client is not request.client and last.client is not _clients.UNKNOWN and self.processes.sees_agent:
             return "aside"
@@ -191,9 +209,9 @@ class Session:
             # Nothing says that an unknown client's subagent can outlive the call that started it.
             self.driver.take_back(self._subagents.forget_silent(at_once=True))
         head, last, remark = self._head, self._last, None
-        if not placed and head and last and not (request.tools or last.tools) and head.scribe.wire is request.wire:
+        if not placed and head and last and not (request.tools or head.has_tools) and head.scribe.wire is request.wire:
             placed = Placement(head)
-        conversation = splice(placed.base if placed else Conversation(scribe), request, scribe)
+        conversation = splice(placed.base if placed else Conversation(scribe), request, scribe, self._summary)
         if placed and placed.checkpoint is not None:
             remark = self._gone_back(conversation, placed.checkpoint)
         lacks_last_step = bool(head and request.keys == head.keys)
@@ -229,31 +247,28 @@ class Session:
         has_acted = head.reply or (latest and latest[0] > checkpoint + 1)
         return f"{_NEWER} Checkpoint {checkpoint} has the files that match." if has_acted else None
 
-    def _aside(self, request: Request, placed: Placement | None, scribe: Scribe, ticket: Ticket) -> Send:
-        if not placed:
-            return Send(None)
-        base = placed.base
-        before = request.without_last()
-        if ticket.purpose == "compaction" and self._has_results(before):
-            # The next history will lack this step.
-            self._step(before, placed, scribe, ticket.port)
+    def _aside(self, request: Request, base: Conversation, scribe: Scribe, ticket: Ticket) -> Conversation:
+        if ticket.purpose == "compaction" and (step := self._step_inside(request)):
+            self._step(step, Placement(base), scribe, ticket.port)
             self.driver.request_ended()
             base = self._head or base
         base = replace(base, reply=scribe.without_calls(base.reply, base.own_calls), own_calls=set())
-        # The same tools as in a step, as the cache and signed reasoning are bound to them.
-        return Send(splice(base, request, scribe).for_model(), _named(self.driver.tools_for(request)))
+        return splice(base, request, scribe)
 
-    def _has_results(self, request: Request) -> bool:
+    def _step_inside(self, compaction: Request) -> Request | None:
+        """A compaction in mid-turn brings a step's results, which no later history will have."""
         head, last = self._head, self._last
-        if self._in_step or not (head and last and self.driver.awaits_results and _placement.continues(head, request)):
-            return False
-        return request.items[-1].content.role in ("tool", "system")
+        if self._in_step or not (head and last and self.driver.awaits_results):
+            return None
+        step = replace(last, items=compaction.items[:-1], keys=compaction.keys[:-1])
+        has_results = _placement.continues(head, step) and step.items[-1].content.role in ("tool", "system")
+        return step if has_results else None
 
-    def _outcome(self, outcome: Ask | Say) -> Send | Say:
-        if isinstance(outcome, Say):
-            return outcome
-        assert self._head and self._in_step
-        return Send(self._head.for_model(), _named(self._in_step.hidden))
+    def _send(self, ticket: Ticket) -> Send:
+        """What is no step gets the gateway's tools too, as the cache and signed reasoning are bound to them."""
+        if not (ticket.conversation and ticket.request):
+            return Send(None)
+        return Send(ticket.conversation.for_model(), _named(self.driver.tools_for(ticket.request)))
 
 
 def _named(tools: Mapping[str, Json]) -> list[Json]:

@@ -9,10 +9,10 @@ from agentrewind_gateway._request import Request
 from agentrewind_gateway._wires.wire import Item, digest
 
 
-def splice(base: Conversation, request: Request, scribe: Scribe) -> Conversation:
+def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = "") -> Conversation:
     """The gateway's own calls in the last reply are left for the caller to answer."""
     items, known = request.items, len(base.keys)
-    is_appended = request.keys[:known] == base.keys
+    is_appended = request.keys[:known] == base.keys and not has_summary(items[known:], summary)
     echo = _appended_echo(base, items) if is_appended else _kept_echo(base, items)
     matches = dict(zip(range(known), range(known), strict=True)) if is_appended else _aligned(base, request, echo)
 
@@ -41,17 +41,19 @@ def splice(base: Conversation, request: Request, scribe: Scribe) -> Conversation
     if is_appended:
         entries = [*entries, *(entry for each in added.values() for entry in each)]
     else:
+        last_reply = max((index for index, each in enumerate(items) if each.content.role == "assistant"), default=0)
+        added = {at: [_as_typed(each, summary, at < last_reply) for each in new] for at, new in added.items()}
         entries = _merged(base, entries, ids, added, request)
-    has_reasoning = any(each.content.has_reasoning for each in items)
-    if base.has_reasoning and not has_reasoning:
-        # This is how a client gets past a provider that refuses its reasoning, and ours would be refused too.
-        entries = _without_reasoning(entries, scribe)
 
     marked = {id: item for id, item in zip(ids, items, strict=True) if item.marked}
-    history = ids, request.keys, digests, has_reasoning, marked
-    spliced = Conversation(scribe, base.thread, request.hints.session, *history, entries, withdrawn=base.withdrawn)
+    about, history = (base.thread, request.hints.session, bool(request.tools)), (ids, request.keys, digests, marked)
+    spliced = Conversation(scribe, *about, *history, entries, withdrawn=base.withdrawn)
     spliced.own_calls = base.own_calls & {call.id for call in spliced.last_step()[1]} if base.own_calls else set()
     return spliced
+
+
+def has_summary(items: Sequence[Item], summary: str) -> bool:
+    return bool(summary) and any(summary in each.content.text for each in items if each.content.role != "tool")
 
 
 def holds_reply(base: Conversation, items: Sequence[Item]) -> bool:
@@ -105,6 +107,15 @@ def _aligned(base: Conversation, request: Request, echo: Sequence[int]) -> dict[
     return matches
 
 
+def _as_typed(entry: Entry, summary: str, is_in_the_past: bool) -> Entry:
+    """A rewind carries along what people have said, which must not take in a summary of the abandoned steps."""
+    message = entry.message
+    if message.role != "user" or not (is_in_the_past or (summary and summary in message.text)):
+        return entry
+    rest = "" if is_in_the_past else message.text.replace(summary, "").strip()
+    return entry._replace(message=message._replace(text=rest) if rest else message._replace(role="note"))
+
+
 def _merged(
     base: Conversation, entries: Sequence[Entry], ids: Sequence[str], added: dict[int, list[Entry]], request: Request
 ) -> list[Entry]:
@@ -138,16 +149,6 @@ def _paired(entries: Sequence[Entry], to_be_answered: set[str]) -> list[Entry]:
             paired += run
             open_calls |= calls
     return paired
-
-
-def _without_reasoning(entries: Sequence[Entry], scribe: Scribe) -> list[Entry]:
-    left = []
-    for entry in entries:
-        if not entry.item.content.has_reasoning:
-            left.append(entry)
-        elif value := scribe.wire.without_reasoning(entry.item.value):
-            left.append(scribe.with_value(entry, value))
-    return left
 
 
 def _call_ids(items: Sequence[Item]) -> set[str]:

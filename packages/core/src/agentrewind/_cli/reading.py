@@ -75,7 +75,8 @@ def log(name: RunName, paths: PathsArgument = None, store: StoreOption = None, a
                 "steps": [_step_json(end) for end in ends],
                 "rewinds": [_rewind_json(rewind) for rewind in history.rewinds],
             }
-            say_json(_run_json(history.run, live) | listed)
+            usage = history.run.settings.details.get("usage")
+            say_json(_run_json(history.run, live) | listed | ({"usage": usage} if usage else {}))
             return
         from agentrewind._view import terminal
 

@@ -29,7 +29,7 @@ _KNOWN_TOOL = re.compile(
 )
 _PATCHED = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)(?=\\n|\r?\n|$)")
 _COMMAND_IN_CODE = re.compile(r"""\bcmd["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*)\1""")
-_VARYING = re.compile(r"^(Chunk ID|Wall time|Original token count):? .*\n", re.MULTILINE)
+_VARYING = re.compile(r'^(Chunk ID|Wall time|Original token count):? .*\n|"(chunk_id|wall_time_seconds)":[^,]*,', re.M)
 _SUMMARY = "Another language model started to solve this problem"
 
 
@@ -77,7 +77,7 @@ class Codex(Client):
         if is_subagent := "x-openai-subagent" in headers:
             purpose = "subagent" if tools else "aside"
         elif kind:
-            is_step = kind == "turn" and tools and about.get("thread_source") != "system"
+            is_step = kind == "turn" and tools and about.get("thread_source") in (None, "user")
             purpose = "step" if is_step else "compaction" if kind == "compaction" else "aside"
         return Hints(purpose, thread, thread if is_subagent else None, sandbox == "read-only", sandbox)
 

@@ -82,7 +82,7 @@ class Responses(Wire):
 
     def without_calls(self, values: Sequence[Json], calls: Collection[str]) -> list[Json]:
         left = [each for each in values if _call_id(each) not in calls]
-        while left and left[-1].get("type") == "reasoning":
+        while left and _is_reasoning(left[-1]):
             left.pop()
         return left
 
@@ -119,6 +119,7 @@ class _Relay(Relay):
         self._places: dict[int, int | None] = {}
         """Where the client has each item, if it gets it."""
         self._held: list[Json] = []
+        self._has_call = False
         self._ending: Json | None = None
 
     def take(self, event: Event) -> bytes:
@@ -140,10 +141,16 @@ class _Relay(Relay):
             data, is_hidden = data | {"output_index": place}, place is None
         if is_hidden:
             return b""
-        if kind not in ("error", "response.failed") and (self._held or (is_done and _call_id(data["item"]))):
-            self._held.append(data)
+        if kind in ("error", "response.failed"):
+            return self._sent(data)
+        # A client that kept reasoning with nothing after it, from a stream that broke, would be refused ever after.
+        self._has_call |= is_done and bool(_call_id(data["item"]))
+        is_text = data.get("item", {}).get("type") == "message"
+        self._held.append(data)
+        if self._has_call or (not is_text and (len(self._held) > 1 or (is_done and _is_reasoning(data["item"])))):
             return b""
-        return self._sent(data)
+        held, self._held = self._held, []
+        return b"".join(map(self._sent, held))
 
     def reply(self) -> Reply | None:
         return _reply(self._output(), self._ending["response"]) if self._ending else None
@@ -210,6 +217,10 @@ def _call_id(item: Json) -> str | None:
     return None if item.get("execution") == "server" else item.get("call_id")
 
 
+def _is_reasoning(item: Json) -> bool:
+    return item.get("type") == "reasoning"
+
+
 def _name(call: Json) -> str:
     name, space = call.get("name") or call["type"], call.get("namespace") or _FUNCTIONS
     return str(name) if space == _FUNCTIONS else f"{space}.{name}"
@@ -241,7 +252,7 @@ def _reply(output: list[Json], response: Json) -> Reply:
     counts = response.get("usage") or {}
     cached = (counts.get("input_tokens_details") or {}).get("cached_tokens")
     usage = Usage(counts.get("input_tokens") or 0, cached or 0, counts.get("output_tokens") or 0)
-    is_empty = all(each.get("type") == "reasoning" for each in output)
+    is_empty = all(map(_is_reasoning, output))
     return Reply([] if is_empty else output, response.get("status", "completed") == "completed", usage)
 
 

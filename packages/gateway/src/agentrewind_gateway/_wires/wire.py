@@ -16,7 +16,7 @@ from agentrewind.adapter import ToolCall
 type Json = dict[str, Any]
 
 MARK = "cache_control"
-_EXIT_CODE = re.compile(r"\bexit(?:ed with)? code:? -?[1-9]", re.IGNORECASE)
+_EXIT_CODE = re.compile(r'\bexit(ed with)?[ _]code"?:? ?-?[1-9]', re.IGNORECASE)
 _ENDS = 200
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -66,7 +66,7 @@ class Item:
     def key(self) -> str:
         """Stays the same when a client clears an old result or drops reasoning."""
         said = self.content
-        essence = said.answers or said.calls or said.text or self.value.get("id") or self.digest
+        essence = said.answers or said.calls or said.text.strip() or self.value.get("id") or self.digest
         return digest(encode([said.role, essence]))
 
 

@@ -1,0 +1,217 @@
+"""Requests that do not simply add to the conversation, and clients that are out of the ordinary."""
+
+import pytest
+
+from tests.command import in_process
+from tests.gateway.support import heard, log, names, only, wait_for, wrapped
+from tests.gateway.talkers import SHELL
+from tests.gauge import Gauge
+from tests.script import LIST, Call, give_up, meanwhile, rewind, sh
+
+SUMMARY = "So far, the agent has made the file called good, and nothing else."
+
+
+def steps():
+    return [each["kind"] for each in log()["checkpoints"]].count("step")
+
+
+@pytest.fixture
+def rewound(gateway, model, workspace):
+    """A client whose history has an abandoned step."""
+    model.script, talker = [sh("touch good"), sh("touch bad # RUINED"), rewind(1, "LESSON"), "Done."], gateway.talker()
+    talker.work("Do the task.", workspace)
+    return talker
+
+
+def test_a_title_passes_as_it_came(gateway, model, rewound):
+    before, title = steps(), gateway.talker()
+    title.tools, title.system, model.script = [], "Name it.", ["A title"]
+    title.work("Do the task.", ".")
+    assert [each.text for each in model.conversations[-1]] == ["Name it.", "Do the task."]
+    assert not model.requests[-1].get("tools") and steps() == before
+
+
+def test_a_compaction_is_of_the_real_conversation_and_the_run_goes_on_from_it(gateway, model, workspace, rewound):
+    before, asking = steps(), gateway.talker(history=rewound.history)
+    asking.tools, model.script = [], [SUMMARY]
+    asking.work("Sum it up.", ".")
+    assert "LESSON" in heard(model) and "RUINED" not in heard(model) and steps() == before
+
+    rewound.history[:], model.script = [], [sh("rm good"), rewind(1, "ANOTHER"), sh("ls"), "Done."]
+    rewound.work(f"{SUMMARY} Go on.", workspace)
+    assert heard(model, -4).count("LESSON") == 1 and "touch good" not in heard(model, -4)
+    assert model.conversations[-2][:-1] == model.conversations[1]
+    assert names(workspace) == ["good"]
+
+
+def test_a_history_that_loses_its_middle_does_not_bring_abandoned_steps_back(model, workspace, rewound):
+    start = next(index for index, each in enumerate(rewound.history) if "touch bad # RUINED" in str(each))
+    start -= rewound.history[start - 1].get("type") == "reasoning"
+    rewound.history[1:start], model.script = [], ["Done."]
+    rewound.work("Go on.", workspace)
+    assert "LESSON" in heard(model) and "RUINED" not in heard(model) and "touch good" not in heard(model)
+    assert [each["parent"] for each in log()["checkpoints"]].count(None) == 1
+
+
+@only("chat")
+def test_an_old_result_that_the_client_clears_is_cleared(model, workspace, rewound):
+    rewound.history[2]["content"], rewound.system, model.script = "[cleared]", "It is noon.", ["Done."]
+    rewound.work("Go on.", workspace)
+    assert all(each in heard(model) for each in ("[cleared]", "It is noon.", "LESSON")) and "RUINED" not in heard(model)
+
+
+def test_editing_an_earlier_message_moves_no_file_and_the_model_is_told(model, workspace, rewound):
+    earlier, first = list(rewound.history), model.conversations[-1]
+    model.script = [sh("touch later"), "Done."]
+    rewound.work("WITHDRAWN", workspace)
+    seen = []
+    rewound.history, model.script = (
+        earlier,
+        [meanwhile(lambda: seen.extend(names(workspace)), rewind(4, "Back.")), "Done."],
+    )
+    rewound.work("EDITED", workspace)
+    assert seen == ["good", "later"]
+    assert model.conversations[-2][: len(first)] == first
+    assert "Checkpoint 4 has the files that match" in model.conversations[-2][-1].text
+    assert names(workspace) == ["good"]
+    assert "EDITED" in heard(model) and "WITHDRAWN" not in heard(model) + heard(model, -2)
+
+
+def test_a_new_conversation_starts_afresh_and_the_old_one_can_be_taken_up_again(gateway, model, workspace, rewound):
+    model.script = [sh("touch other"), rewind(1), "Done.", "Done."]
+    gateway.talker().work("Another task.", workspace)
+    assert "LESSON" not in heard(model) and "no checkpoint 1" in heard(model)
+    rewound.work("Where were we?", workspace)
+    assert "LESSON" in heard(model) and "RUINED" not in heard(model) and "Another task" not in heard(model)
+    assert names(workspace) == ["good", "other"]
+
+
+def test_a_subagent_passes_through_and_its_work_is_its_parents_step(gateway, model, workspace):
+    parent, child = gateway.talker(), gateway.talker()
+    model.script = [Call("delegate", {}), sh("touch childs; git push"), "Child done.", LIST, rewind(0), "Done."]
+    parent.say("Go.")
+    (call,) = parent.ask()
+    child.work("Help.", workspace)
+    assert len(model.requests[-1]["tools"]) == 1 and steps() == 1
+    parent.answer([(call.id, child.text, False)])
+    parent.work(None, workspace)
+    assert "changed: childs" in heard(model, -2) and "still stands: shell(touch childs; git push" in heard(model)
+    assert names(workspace) == []
+
+
+@only("anthropic")
+def test_no_rewind_starts_while_a_subagent_is_at_work(gateway, model, workspace):
+    parent, child = gateway.talker(), gateway.talker()
+    headers = {"x-claude-code-session-id": "1", "x-claude-code-request-class": "main"}
+    parent.options = {"extra_headers": headers}
+    child.options = {"extra_headers": headers | {"x-claude-code-agent-id": "2"}}
+    model.script = [sh("touch x"), "Done.", sh("touch childs"), rewind(0), "I will wait.", "Child done."]
+    parent.work("Go.", workspace)
+    child.say("Help.")
+    calls = child.ask()
+    parent.work("Go back.", workspace)
+    assert "A subagent is still at work" in heard(model)
+    assert "at its next step" in in_process("rewind", "run", 0)
+    child.run(calls, workspace)
+    assert names(workspace) == ["childs", "x"]
+    child.work(None, workspace)
+    wait_for(lambda: log()["rewinds"])
+    assert names(workspace) == []
+
+
+def test_a_rewind_beside_a_call_yields_to_a_user_who_steps_in(gateway, model, workspace):
+    model.script, talker = [sh("touch x"), [rewind(0), sh("touch y")], "Stopped."], gateway.talker()
+    talker.say("Go.")
+    for _ in range(2):
+        talker.run(talker.ask(), workspace)
+    talker.work("Stop!", workspace)
+    assert names(workspace) == ["x", "y"] and "the user has stepped in" in heard(model)
+
+
+def test_a_clients_tool_keeps_its_name_and_ours_gets_another(gateway, model, workspace):
+    talker = gateway.talker()
+    talker.tools = [SHELL, SHELL | {"name": "rewind"}]
+    model.script = [
+        sh("touch x"),
+        Call("rewind", {"command": "tape"}),
+        Call("agentrewind_rewind", rewind(0).arguments),
+        "Done.",
+    ]
+    talker.work("Go.", workspace)
+    assert "There is no such tool." in heard(model, 2) and "notes call it `rewind`" in str(model.requests[0]["tools"])
+    assert names(workspace) == []
+
+
+def test_a_client_with_no_native_calls_gets_checkpoints_and_a_persons_rewinds(wire, model, workspace):
+    with wrapped(wire, model.url, workspace) as gateway:
+        talker = gateway.talker()
+        talker.tools, model.script = [], ["touch good", "touch bad # RUINED", "ls", "Done."]
+        talker.say("Go.")
+        for step in range(3):
+            talker.ask()
+            (workspace / talker.text.split(" #")[0].split()[-1]).touch()
+            talker.say("Observation: fine")
+            if step == 1:
+                in_process("rewind", "run", 1, "--lesson", "LESSON")
+        talker.ask()
+    assert not any(each.get("tools") for each in model.requests)
+    assert model.conversations[2][:-1] == model.conversations[1] and "RUINED" not in heard(model)
+    assert names(workspace) == ["good", "ls"] and log()["state"] == "finished"
+
+
+@only("chat")
+def test_the_commands_work_between_two_turns_of_a_live_client(model, workspace, rewound, tmp_path):
+    model.script = [sh("rm good"), "Done.", "Done."]
+    rewound.work("Break it.", workspace)
+    assert "rm good" in in_process("log", "run")
+    assert "rm good" in in_process("bisect", "run", "--good", 1, "--", "test", "-e", "good")
+    in_process("view", "run", "--no-open", "--output", tmp_path / "page.html")
+    assert (tmp_path / "page.html").stat().st_size
+    in_process("rewind", "run", 1)
+    assert names(workspace) == ["good"]
+    in_process("undo", "run")
+    assert names(workspace) == []
+    rewound.work("Go on.", workspace)
+    assert "rm good" in heard(model) and "RUINED" not in heard(model)
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_the_user_reads_why_a_run_has_failed(start, model, workspace, streams):
+    talker = start(config={"checks": ["false"], "tools": "all"}).talker(streams)
+    model.script = [[give_up("No way."), sh("touch x")], *["MY WORDS"] * 5]
+    talker.work("Go.", workspace)
+    assert talker.text == "[AgentRewind] The run has failed, as the agent gave up: No way."
+    talker.work("Try again.", workspace)
+    assert "MY WORDS" in talker.text and "5 submissions in a row" in talker.text
+
+
+@only("chat")
+def test_an_unnamed_run_is_found_again_by_its_conversation(model, workspace):
+    model.script, history = [sh("touch bad # RUINED"), rewind(0, "LESSON"), "Done.", "Done.", "Done."], []
+    for text, resumes in [("Go.", False), ("Go.", False), ("Go on.", True)]:
+        with wrapped("chat", model.url, workspace, name=None) as gateway:
+            talker = gateway.talker(history=history * resumes)
+            talker.work(text, workspace)
+        history = history or talker.history
+    assert "LESSON" not in heard(model, -2)
+    assert "LESSON" in heard(model) and "RUINED" not in heard(model)
+    assert len(in_process("runs").splitlines()) == 3
+
+
+def test_a_step_that_the_client_forgot_keeps_its_files(wire, model, workspace):
+    model.script = [sh("touch x"), "Done."]
+    for _ in range(2):
+        with wrapped(wire, model.url, workspace) as gateway:
+            talker = gateway.talker()
+            talker.say("Go.")
+            talker.run(talker.ask(), workspace)
+    assert names(workspace) == ["x"] and not log()["rewinds"]
+
+
+@only("chat")
+def test_a_checkpoint_that_fails_lets_the_request_through(gateway, model, workspace, caplog, plug_in):
+    gauge = plug_in(Gauge())
+    model.script = [meanwhile(lambda: gauge.turn(1, "capture"), sh("touch x")), "Done."]
+    gateway.talker().work("Go.", workspace)
+    assert "No checkpoint was saved for this step" in heard(model)
+    assert "No checkpoint was saved for this step" in caplog.text
