@@ -8,9 +8,11 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import container, footprint, in_use, probes, speed, trees
+from benchmarks import container, footprint, gateway, in_use, probes, speed, trees
 from benchmarks.lanes import Added
 from benchmarks.speed import GIT, JOURNAL, SCAN, Times
+
+WITHOUT_TREES = ("container", "remote", "sweagent", "gateway")
 
 
 class Targets:
@@ -112,6 +114,19 @@ def measure_remote(scratch: Path, targets: Targets) -> None:
     targets.at_most(work, found.rewind, 2, " s")
 
 
+def measure_gateway(scratch: Path, targets: Targets) -> None:
+    print("\n| A request | direct | through the gateway | the checkpoint | beyond those | its JSON | memory |")
+    print("|---|---|---|---|---|---|---|")
+    for wire in gateway.WIRES:
+        for label, size in gateway.SIZES.items():
+            cost = gateway.measure(scratch / f"gateway-{wire}-{size}", wire, size)
+            times = (cost.direct, cost.through, cost.checkpoint, cost.beyond, cost.json)
+            memory = f"{cost.memory_at_rest / 1e6:.0f} + {cost.memory_added / 1e6:.0f} MB"
+            print(f"| {wire}, {label} |", *(f"{each * 1e3:,.1f} ms |" for each in times), f"{memory} |")
+            targets.at_most(f"the gateway, of the JSON's time, {wire}, {label}", cost.beyond / cost.json, 3, "x")
+            targets.at_most(f"the memory that requests add, {wire}, {label}", cost.memory_added / 1e6, 150, " MB")
+
+
 def measure_probes(real: Path, scratch: Path, targets: Targets) -> None:
     rewind, costs = probes.measure(real, scratch)
     print(f"\nWith {probes.CHECKPOINTS} checkpoints, a small rewind takes {rewind * 1e3:.0f} ms.")
@@ -133,7 +148,7 @@ def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) ->
             print(f"| {name} | {seconds * 1e3:.1f} ms | {seconds / steps[in_use.QUIET]:.1f}x |")
     if "probes" in parts:
         measure_probes(real, scratch, targets)
-    if set(parts) <= {"in-use", "probes", "adapters", "container", "remote", "sweagent"}:
+    if set(parts) <= {"in-use", "probes", "adapters", *WITHOUT_TREES}:
         return
     if not shutil.which("restic"):
         print("restic is not installed, so it is left out.")
@@ -150,7 +165,7 @@ def measure_trees(scratch: Path, uv: str, parts: list[str], targets: Targets) ->
 
 
 def main() -> None:
-    everything = ["container", "remote", "tree", "in-use", "probes", "footprint", "tenfold", "adapters", "sweagent"]
+    everything = [*WITHOUT_TREES, "tree", "in-use", "probes", "footprint", "tenfold", "adapters"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--uv", default="uv", help="the uv that builds the tree's venv")
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
@@ -162,7 +177,9 @@ def main() -> None:
             measure_remote(Path(directory), targets)
         if "sweagent" in options.only:
             measure_sweagent(Path(directory), targets)
-        if {*options.only} - {"container", "remote", "sweagent"}:
+        if "gateway" in options.only:
+            measure_gateway(Path(directory), targets)
+        if {*options.only} - {*WITHOUT_TREES}:
             measure_trees(Path(directory), options.uv, options.only, targets)
     sys.exit(0 if targets.report() else 1)
 

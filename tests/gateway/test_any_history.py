@@ -24,6 +24,16 @@ SEEDS = range(int(os.environ.get("AGENTREWIND_TEST_SEEDS", 8)))
 MOVES = 45
 
 
+def unsigned(history):
+    """Anthropic's thinking is bound to all that came before it, so a client that changes any of that drops it."""
+    return [
+        each | {"content": [block for block in each["content"] if block["type"] != "thinking"]}
+        if each.get("role") == "assistant" and isinstance(each["content"], list)
+        else each
+        for each in history
+    ]
+
+
 class Play:
     def __init__(self, seed, wire, model, workspace):
         self.random, self.numbers = random.Random(seed), count()
@@ -125,7 +135,7 @@ class Play:
         self.step()
 
     def ask_aside(self, history, text, reply):
-        aside = self.gateway.talker(history=history)
+        aside = self.gateway.talker(history=unsigned(history))
         aside.tools, self.model.script[:] = [], [reply]
         aside.work(text, self.workspace)
         return aside.text
@@ -147,13 +157,13 @@ class Play:
                 {"role": "user", "content": text},
                 *tail,
             ]
-            self.owed, self.turn_ends = {text[:12]}, []
+            self.talker.history, self.owed, self.turn_ends = unsigned(self.talker.history), {text[:12]}, []
             self.step()
 
     def drop_old_steps(self):
         if len(self.starts) > 4:
             del self.talker.history[self.starts[0] : self.starts[1]]
-            self.turn_ends = []
+            self.talker.history, self.turn_ends = unsigned(self.talker.history), []
 
     @property
     def starts(self):
@@ -179,6 +189,6 @@ def test_the_model_gets_the_real_conversation_and_only_rewinds_move_files(wire, 
         for _ in range(MOVES):
             (move := play.random.choice(moves))()
             assert play.faults == [], move
-            # A client that rewrites its history spoils its own signatures.
+            # The gateway learns only from a refusal that its own signatures are spoilt too.
             assert [each for each in model.refusals if "Invalid `signature`" not in each] == []
     assert log()["rewinds"] and [each["parent"] for each in log()["checkpoints"]].count(None) == 1

@@ -23,6 +23,7 @@ class Authors:
     def restart(self) -> None:
         """Call just before the turn reads the files."""
         self._activity, self._is_clear = self._processes.activity(), True
+        self._processes.begin_step()
 
     def hand_out(self, calls: Mapping[str, Sequence[str] | None]) -> None:
         for call, paths in calls.items():

@@ -1,7 +1,6 @@
 """Answers one request of the client's, asking the upstream as often as that takes."""
 
 import asyncio
-import io
 import json
 import logging
 import time
@@ -33,7 +32,6 @@ _OF_ONE_HOP = {
     *("upgrade", "host", "expect", "content-length", "content-encoding", "accept-encoding", TOKEN_HEADER),
 }
 _LARGE = 1 << 20
-"""aiohttp wants more than this as a file."""
 _OF_USAGE = (b"stream_options", b"include_usage")
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -73,7 +71,8 @@ class Exchange:
             return await self._copied(answer)
 
     async def converse(self, ticket: Ticket) -> web.StreamResponse:
-        relay = ticket.wire.relay(ticket.body, lambda name: name in ticket.hidden)
+        # Without the conversation, so that this copy of it can be freed.
+        relay = ticket.wire.relay(ticket.body | {ticket.wire.key: []}, lambda name: name in ticket.hidden)
         keeping_alive = asyncio.create_task(self._keep_alive(relay)) if ticket.body.get("stream") else None
         try:
             return await self._ask_until_done(ticket, relay)
@@ -169,8 +168,8 @@ class Exchange:
             async with self._client.request(
                 request.method,
                 self._url,
-                data=io.BytesIO(data) if len(data) > _LARGE else data or None,
-                headers=_passed_on(request.headers),
+                data=_in_pieces(data) if len(data) > _LARGE else data or None,
+                headers=[*_passed_on(request.headers), *[("Content-Length", str(len(data)))] * bool(data)],
                 allow_redirects=False,
                 proxy=self._upstream.proxy,
             ) as answer:
@@ -241,6 +240,12 @@ class Exchange:
     async def _ended(self, data: bytes) -> web.StreamResponse:
         await self._write(data)
         return self._stream
+
+
+async def _in_pieces(data: bytes) -> AsyncIterator[bytes]:
+    """What a socket does not take at once is copied."""
+    for start in range(0, len(data), _LARGE):
+        yield data[start : start + _LARGE]
 
 
 def _passed_on(headers: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -48,12 +48,15 @@ class Processes:
 
     def meet(self, port: int, helpers: tuple[str, ...]) -> None:
         """A step has come from that port. If its sender is new, all that runs by now belongs to the client."""
-        self._scan()
         self._late_helpers = helpers
+        if not (self._agent and _stat(self._agent)):
+            self._scan()
         if not self.sees_agent and (owner := self._owner(port)):
             self._agent = owner
             for member in self._members.values():
                 member.kind = "client"
+
+    def begin_step(self) -> None:
         for member in self._members.values():
             member.is_recent = False
 

@@ -119,11 +119,10 @@ class Server:
             data = await _body(request)
             exchange = Exchange(request, client, self._upstreams[provider], path, self._worker, session)
             if request.method != "POST" or (provider, path.rstrip("/")) not in _ENDPOINTS:
-                return await exchange.pass_through(data)
+                return await exchange.pass_through(bytes(data))
             wire, purpose = _ENDPOINTS[provider, path.rstrip("/")]
             port = request.transport.get_extra_info("peername")[1] if request.transport else 0
             ticket = Ticket(wire, _parsed(data), request.headers, port, purpose)
-            del data
             return await exchange.converse(ticket)
         except Refusal as error:
             return refusal(wire, error)
@@ -146,24 +145,27 @@ class Server:
         raise Refusal(404, "AgentRewind has no upstream for this path.")
 
 
-async def _body(request: web.BaseRequest) -> bytes:
+async def _body(request: web.BaseRequest) -> bytearray:
     too_large = Refusal(413, f"The request is larger than AgentRewind's limit of {LARGEST_BODY >> 20} MiB.")
     if (request.content_length or 0) > LARGEST_BODY:
         raise too_large
-    chunks, size = [], 0
+    data = bytearray()
     try:
         async for chunk in request.content.iter_any():
-            if (size := size + len(chunk)) > LARGEST_BODY:
+            data += chunk
+            if len(data) > LARGEST_BODY:
                 raise too_large
-            chunks.append(chunk)
     except web.RequestPayloadError as error:
         raise Refusal(400, "The request's body could not be decoded.") from error
-    return b"".join(chunks)
+    return data
 
 
-def _parsed(data: bytes) -> Json:
+def _parsed(data: bytearray) -> Json:
+    """Empties `data`, which may be large."""
     try:
-        body = json.loads(data)
+        text = data.decode("utf-8-sig")
+        data.clear()
+        body = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"The request is not valid JSON: {error}.") from error
     if not isinstance(body, dict):

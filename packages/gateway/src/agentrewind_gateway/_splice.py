@@ -26,7 +26,7 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
     entries = base.entries
     if not is_appended or digests[:known] != base.digests:
         edited = {ids[new]: items[new] for new, old in matches.items() if digests[new] != base.digests[old]}
-        entries = [scribe.entry(each.id, each.id, edited[each.id]) if each.id in edited else each for each in entries]
+        entries = [_edited(each, edited[each.id], scribe) if each.id in edited else each for each in entries]
 
     added = {
         index: [scribe.entry(ids[index], ids[index], items[index])]
@@ -46,8 +46,10 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
         entries = _merged(base, entries, ids, added, request)
 
     marked = {id: item for id, item in zip(ids, items, strict=True) if item.marked}
-    about, history = (base.thread, request.hints.session, bool(request.tools)), (ids, request.keys, digests, marked)
-    spliced = Conversation(scribe, *about, *history, entries, withdrawn=base.withdrawn)
+    spliced = Conversation(
+        scribe, base.thread, request.hints.session, bool(request.tools), ids, request.keys, digests, marked, entries
+    )
+    spliced.withdrawn = base.withdrawn
     spliced.own_calls = base.own_calls & {call.id for call in spliced.last_step()[1]} if base.own_calls else set()
     return spliced
 
@@ -72,8 +74,7 @@ def _appended_echo(base: Conversation, items: Sequence[Item]) -> list[int]:
 
 def _kept_echo(base: Conversation, items: Sequence[Item]) -> list[int]:
     """The same in a history that has been rewritten, where only its content can tell."""
-    runs = groupby(range(len(items)), lambda index: items[index].content.role == "assistant")
-    *_, last = [[], *(list(run) for is_models, run in runs if is_models)]
+    *_, last = [[], *_replies(items)]
     reply, echo = [each.item for each in base.reply], [items[index] for index in last]
     if _call_ids(reply) & _call_ids(echo):
         return last
@@ -96,6 +97,11 @@ def _aligned(base: Conversation, request: Request, echo: Sequence[int]) -> dict[
     matches = {
         len(keys) - 1 - new - step: len(base.keys) - 1 - old - step for new, old, size in blocks for step in range(size)
     }
+    # A reply is not old just because it ends with the same words as one that is.
+    for run in _replies(request.items):
+        if not all(index in matches for index in run):
+            for index in run:
+                matches.pop(index, None)
     # What a person has just typed must not be taken for the same words in an abandoned step.
     kept = {each.id for each in base.entries}
     for index in reversed(range(len(request.items))):
@@ -105,6 +111,12 @@ def _aligned(base: Conversation, request: Request, echo: Sequence[int]) -> dict[
         if role != "system":
             break
     return matches
+
+
+def _edited(entry: Entry, item: Item, scribe: Scribe) -> Entry:
+    """A user's message with the same key has the same words, and who wrote them has been settled."""
+    new = scribe.entry(entry.id, entry.source, item)
+    return new._replace(message=entry.message) if item.content.role == "user" else new
 
 
 def _as_typed(entry: Entry, summary: str, is_in_the_past: bool) -> Entry:
@@ -149,6 +161,11 @@ def _paired(entries: Sequence[Entry], to_be_answered: set[str]) -> list[Entry]:
             paired += run
             open_calls |= calls
     return paired
+
+
+def _replies(items: Sequence[Item]) -> list[list[int]]:
+    runs = groupby(range(len(items)), lambda index: items[index].content.role == "assistant")
+    return [list(run) for is_models, run in runs if is_models]
 
 
 def _call_ids(items: Sequence[Item]) -> set[str]:

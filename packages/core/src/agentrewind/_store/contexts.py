@@ -35,6 +35,8 @@ _LARGE = "batch"
 _MOST_MESSAGES = 50_000
 _MOST_KEYS = 100
 _DEEPEST = 8
+# The encoder makes several copies of what it is given.
+_ENCODED_AT_ONCE = 256
 
 
 class _Messages(NamedTuple):
@@ -112,7 +114,7 @@ def _node(objects: Objects, ref: Ref) -> tuple[list[Ref], Any]:
 
 def _encode(value: Any, keys: Keys) -> Iterator[bytes | _Messages]:
     if isinstance(value, list | tuple) and len(value) <= _MOST_MESSAGES:
-        encoded = _encode_each(value)
+        encoded = [each for some in batched(value, _ENCODED_AT_ONCE) for each in _encode_each(some)]
         yield b"["
         yield _Messages(keys, encoded) if sum(map(len, encoded)) >= _SMALLEST_BATCH else b",".join(encoded)
         yield b"]"

@@ -168,7 +168,10 @@ class Wire(ABC):
         if tools:
             rest["tools"] = [*(body.get("tools") or ()), *map(self.tool, tools)]
         head = encode(rest | {self.key: []}).removesuffix(b"]}")
-        return b"".join([head, b",".join(self.written(items)), b"]}"])
+        parts = self.written(items) or [b""]
+        parts[0] = head + parts[0]
+        parts[-1] += b"]}"
+        return b",".join(parts)
 
     def asking_for_usage(self, body: Json) -> Json:
         return body
