@@ -21,10 +21,10 @@ LOWEST_TESTS_core := -m '' -k 'not langgraph_adapter' tests/test_floors.py tests
 	$(addprefix tests/core/,cli/test_reading.py cli/test_moving.py cli/test_output.py cli/test_starting.py config \
 		files/test_exact.py files/test_exclusions.py run/test_api.py mirror/test_round_trip.py view/test_command.py)
 LOWEST_PACKAGES_langgraph := $(addprefix --extra ,langgraph ray anthropic deepseek google ollama) --group lowest-langgraph \
-	$(foreach name,bench langgraph_adapter,-e packages/$(name) -r packages/$(name)/pyproject.toml)
+	$(foreach name,bench gateway langgraph_adapter,-e packages/$(name) -r packages/$(name)/pyproject.toml)
 LOWEST_TESTS_langgraph := -m '' tests/test_floors.py tests/conformance/test_promises.py tests/core/mirror/test_s3.py \
 	$(addprefix tests/langgraph_adapter/test_,providers.py graph_resuming.py people.py rewindable.py time_travel.py) \
-	tests/bench/test_ray.py -k 'langgraph_adapter or test_s3 or middleware] or deepagents] or rewindable] or (test_ray and local)'
+	tests/bench/test_ray.py -k 'langgraph_adapter or test_s3 or middleware] or deepagents] or rewindable] or streamed] or (test_ray and local)'
 LOWEST_PACKAGES_harnesses := -e packages/openhands_adapter -e packages/smolagents_adapter \
 	-e 'packages/sweagent_adapter[mini]' --group lowest-harnesses
 LOWEST_TESTS_harnesses := tests/conformance/test_promises.py tests/openhands_adapter/test_installing.py \

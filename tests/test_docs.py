@@ -99,7 +99,7 @@ def test_commands_and_their_options_exist(page):
             command = command.commands[words.pop(0)]
         if not command.context_settings.get("ignore_unknown_options"):
             known = {option for each in command.params for option in (*each.opts, *each.secondary_opts)}
-            assert set(re.findall(r"(?<!\S)--[\w-]+", line)) <= known | {"--help"}, line
+            assert set(re.findall(r"(?<!\S)--[\w-]+", line.partition(" -- ")[0])) <= known | {"--help"}, line
 
 
 def test_every_command_is_in_the_manual():

@@ -50,7 +50,7 @@ def wheels(tmp_path_factory):
 def test_the_wheels_hold_every_file_of_the_source(wheels):
     packed = {name for path in wheels.values() for name in zipfile.ZipFile(path).namelist()}
     tracked = {path.split("/src/")[1] for path in run("git", "ls-files", "packages/*/src/*", cwd=ROOT).split()}
-    assert len(wheels) == 6 and not tracked - packed
+    assert len(wheels) == 7 and not tracked - packed
 
 
 @pytest.mark.install
@@ -78,12 +78,16 @@ def test_the_demo_runs_from_wheels_and_from_a_git_url(installer, wheels, tmp_pat
     run(command, "view", "job", "--no-open", "--output", "page.html", cwd=tmp_path)
     assert "langgraph: not installed" in run(command, "doctor", cwd=tmp_path)
 
+    install(wheels["agentrewind"], wheels["agentrewind_gateway"])
+    wrapped = run(command, "wrap", "--workspace", "project", "--upstream", "http://127.0.0.1:9", "env", cwd=tmp_path)
+    assert "OPENAI_BASE_URL=http://127.0.0.1:" in wrapped
+
     install(wheels["agentrewind"], wheels["agentrewind_langgraph"])
     # A harness takes minutes to install, so these only show that their commands load.
     install("--no-deps", *(wheels[f"agentrewind_{name}"] for name in ("bench", "openhands", "smolagents", "sweagent")))
     assert all(name in run(command, "--help", cwd=tmp_path) for name in ("bench", "openhands", "sweagent"))
     assert "3 of 3 git-ignored fixtures" in run(command, "demo", cwd=tmp_path)
-    assert ["archive_info" in each for each in origins()] == [True] * 6
+    assert ["archive_info" in each for each in origins()] == [True] * 7
 
     run(uv, "pip", "uninstall", "-p", python, *wheels, cwd=tmp_path)
     install(*(f"git+{ROOT.as_uri()}#subdirectory=packages/{name}" for name in ("core", "langgraph_adapter")))

@@ -25,6 +25,7 @@ jobs:
       - run: tests/sweagent_adapter/build-image && make test
       - run: sudo tests/openhands_adapter/build-image && make test-web-app
       - run: make test-harbor
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 && make test-clients
       - run: make test-lowest
 
   # Untried: this job has never run, so it may fail without failing the workflow.

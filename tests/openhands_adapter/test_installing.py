@@ -195,7 +195,7 @@ def test_beside_the_openhands_command_nothing_is_installed(start_file, tmp_path,
         in_process("openhands", "install")
     assert not start_file.exists()
     (line,) = findings("openhands-sdk")
-    assert "| note |" in line and "`agentrewind wrap -- openhands`" in line and "not have that command yet" in line
+    assert "| note |" in line and "`agentrewind wrap -- openhands`" in line
 
 
 def test_where_no_start_up_file_can_be_written_the_plugin_is_installed_all_the_same(monkeypatch):

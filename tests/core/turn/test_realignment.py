@@ -5,7 +5,7 @@ import pytest
 from agentrewind._store.records import CheckpointRecord, MarkRecord, StepSummary
 from agentrewind._store.state import ContextDue, RunState, TurnState
 from agentrewind._turn.realignment import Past, Realignment, reconcile
-from agentrewind.adapter import Branch, FromStore, Mark, Message, Token, ToolCall
+from agentrewind.adapter import Branch, FromStore, Latest, Mark, Message, Token, ToolCall
 
 
 def calling(id, *calls):
@@ -56,6 +56,10 @@ def decide(position, crashed, checkpoints=CHECKPOINTS, head=2, **turn):
 
 
 TABLE = {
+    "the latest": (Latest(), "saved", CLEAN, STAY),
+    "the latest, with work that it has lost": (Latest(lacks_last_step=True), "tools ended", CLEAN, STAY),
+    "the latest, after a crash": (Latest(), "tools running", CRASHED, STAY),
+    "the latest, without the step that crashed": (Latest(lacks_last_step=True), "tools running", CRASHED, files(2)),
     "no token": (Token(), "saved", CLEAN, NEW),
     "another run's token": (Token("other:1", AT_1, travelling=True), "saved", CLEAN, NEW),
     "a token from a store that was replaced": (token(9, AT_2), "saved", CLEAN, NEW),

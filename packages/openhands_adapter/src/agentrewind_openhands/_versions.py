@@ -25,8 +25,7 @@ def obstacle() -> Finding | None:
         return Finding(SDK, "problem", f"{found} is not supported", f"Install {SDK}{SDK_VERSIONS}.")
     # Another version would break that command.
     remedy = (
-        "The way to protect such an agent will be `agentrewind wrap -- openhands`, which needs no adapter, but this "
-        "version does not have that command yet. "
+        "To protect it, run `agentrewind wrap -- openhands`, which comes with the gateway package. "
         "For SDK programs and the agent server, install AgentRewind in another environment."
     )
     detail = f"{found} is pinned by the `openhands` command, which works as before but is too old for the plugin"
