@@ -16,6 +16,7 @@ from agentrewind_gateway import _child, _wrap
 from agentrewind_gateway._settings import Settings
 from tests.command import in_process
 from tests.gateway.talkers import TALKERS
+from tests.script import Failure
 
 VARIABLES = {"chat": "OPENAI_BASE_URL", "responses": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
 
@@ -66,6 +67,11 @@ def stored(store):
     with closing(Store(store)) as opened, opened.using():
         saved = [opened.objects.get(ref) for (ref,) in opened.db.execute("SELECT ref FROM objects").fetchall()]
         return b"".join([*saved, opened.db.serialize()])
+
+
+def for_good(status, message):
+    """An error after which the gateway does not try again by itself."""
+    return Failure(status, message, {"x-should-retry": "false"})
 
 
 def only(*wires):

@@ -8,7 +8,7 @@ import os
 import random
 import re
 from contextlib import ExitStack, suppress
-from itertools import count
+from itertools import count, dropwhile
 
 import anthropic
 import httpx
@@ -17,8 +17,8 @@ import openai
 import pytest
 
 from tests.command import in_process
-from tests.gateway.support import log, names, wrapped
-from tests.script import LIST, WIRES, Dropped, Failure, Hangup, rewind, sh
+from tests.gateway.support import for_good, log, names, wrapped
+from tests.script import LIST, WIRES, Dropped, Hangup, rewind, sh
 
 SEEDS = range(int(os.environ.get("AGENTREWIND_TEST_SEEDS", 8)))
 MOVES = 45
@@ -47,6 +47,10 @@ class Play:
         """What the model must hear next."""
         self.waiting = None
         """The rewind that the last reply asked for."""
+        self.typed = set()
+        """What the user has said that the model's rewinds must carry along."""
+        self.after = {}
+        """The words that were last allowed after each of the client's steps."""
         self.turn_ends, self.faults = [], []
         self.restart()
         self.say()
@@ -59,7 +63,19 @@ class Play:
 
     def say(self):
         self.owed.add(text := self.random.choice(["Go on.", f"TYPED{next(self.numbers)}."]))
+        self.typed |= {text} - {"Go on."}
         self.talker.say(text)
+
+    @property
+    def stem(self):
+        return repr(
+            [
+                *dropwhile(
+                    lambda each: isinstance(each.get("content"), str) and each["role"] == "user",
+                    self.talker.history[::-1],
+                )
+            ]
+        )
 
     def heard(self, request):
         # The list of checkpoints is meant to tell of other attempts.
@@ -72,11 +88,12 @@ class Play:
             self.go_back(self.waiting)
         said, words = self.heard(request)
         self.faults += [f"abandoned: {words - self.words}"] * bool(words - self.words)
-        self.faults += [f"lost: {each}" for each in self.owed if each not in said]
+        self.faults += [f"lost: {each}" for each in self.owed | self.typed if each not in said]
         self.faults += [f"moved: {self.files ^ set(names(self.workspace))}"] * (
             self.files != set(names(self.workspace))
         )
         self.at[log()["head"]] = (set(self.files), set(self.words))
+        self.after[self.stem] = set(self.words)
         self.model.script[:] = [self.reply]
 
         def command():
@@ -86,7 +103,7 @@ class Play:
         target = self.random.choice(sorted(self.at))
         back = rewind(target, f"Lesson {next(self.numbers)}.")
         ordinary = [command(), command(), [command(), command()], [LIST, command()], LIST, "Done.", "Done."]
-        faults = [Hangup(), Failure(503, "Busy."), Dropped(back, self.random.random() * 0.6)]
+        faults = [Hangup(), for_good(503, "Busy."), Dropped(back, self.random.random() * 0.6)]
         reply = self.random.choice([*ordinary, back, [command(), back], self.random.choice(faults)])
         if reply == back or (isinstance(reply, list) and back in reply):
             self.waiting = target
@@ -123,16 +140,30 @@ class Play:
     def rewind_by_hand(self):
         in_process("rewind", "run", target := self.random.choice(sorted(self.at)))
         self.go_back(target)
+        self.typed = set()
         self.say()
         # Until the next step, the conversation has yet to follow.
         self.step()
 
     def edit_a_message(self):
         history, words = self.random.choice(self.turn_ends)
-        self.talker.history, self.words = copy.deepcopy(history), set(words)
+        self.talker.history = copy.deepcopy(history)
+        self.words, self.typed = set(self.after.get(self.stem, words)), set()
         self.talker.say(text := f"TYPED{next(self.numbers)}.")
         self.owed = {text}
         self.step()
+
+    def retype(self):
+        if str(self.talker.history[-1].get("content")) in self.typed:
+            self.typed.remove(text := self.talker.history.pop()["content"])
+            self.owed.discard(text)
+            self.say()
+
+    def interject(self):
+        """As Claude Code does when it resumes a turn that was interrupted."""
+        self.talker.history.append({"role": "assistant", "content": "No response requested."})
+        self.waiting = None
+        self.say()
 
     def ask_aside(self, history, text, reply):
         aside = self.gateway.talker(history=unsigned(history))
@@ -158,12 +189,13 @@ class Play:
                 *tail,
             ]
             self.talker.history, self.owed, self.turn_ends = unsigned(self.talker.history), {text[:12]}, []
+            self.typed = set()
             self.step()
 
     def drop_old_steps(self):
         if len(self.starts) > 4:
             del self.talker.history[self.starts[0] : self.starts[1]]
-            self.talker.history, self.turn_ends = unsigned(self.talker.history), []
+            self.talker.history, self.turn_ends, self.typed = unsigned(self.talker.history), [], set()
 
     @property
     def starts(self):
@@ -186,6 +218,7 @@ def test_the_model_gets_the_real_conversation_and_only_rewinds_move_files(wire, 
     with play.stack:
         play.step()
         moves = [*[play.step] * 8, play.retry, play.compact, play.drop_old_steps, play.title, play.resume]
+        moves += [play.retype, play.interject]
         for _ in range(MOVES):
             (move := play.random.choice(moves))()
             assert play.faults == [], move

@@ -10,8 +10,8 @@ import pytest
 
 from agentrewind import RewindError
 from agentrewind_gateway import _server
-from tests.gateway.support import heard, log, only, stored, wrapped
-from tests.script import Failure, Raw, rewind, sh
+from tests.gateway.support import for_good, heard, log, only, stored, wrapped
+from tests.script import Failure, rewind, sh
 
 PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
 KEY = "sk-scratch-0123456789abcdef"
@@ -111,7 +111,7 @@ def test_no_credential_reaches_the_store_a_log_or_a_check(start, model, workspac
     service = {"start": f"{look.format('start')}; sleep 99", "ready": look.format("ready"), "stop": look.format("stop")}
     gateway = start(config={"checks": [look.format("check")], "services": [service]})
     token = gateway.variables["AGENTREWIND_GATEWAY_TOKEN"]
-    model.script = [sh(f"echo {KEY} {token}"), sh("touch x"), rewind(1, f"Not {KEY}."), Raw(500, "Down.")]
+    model.script = [sh(f"echo {KEY} {token}"), sh("touch x"), rewind(1, f"Not {KEY}."), for_good(500, "Down.")]
     talker = gateway.talker(key=KEY)
     with pytest.raises(Exception, match="Down"):
         talker.work("Go.", workspace)

@@ -1,9 +1,13 @@
 """Requests that do not simply add to the conversation, and clients that are out of the ordinary."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from tests.command import in_process
-from tests.gateway.support import heard, log, names, only, wait_for, wrapped
+from tests.gateway.support import for_good, heard, log, names, only, wait_for, wrapped
 from tests.gateway.talkers import SHELL
 from tests.gauge import Gauge
 from tests.script import LIST, Call, give_up, meanwhile, rewind, sh
@@ -67,23 +71,144 @@ def test_editing_an_earlier_message_moves_no_file_and_the_model_is_told(model, w
     seen = []
     rewound.history, model.script = (
         earlier,
-        [meanwhile(lambda: seen.extend(names(workspace)), rewind(4, "Back.")), "Done."],
+        [meanwhile(lambda: seen.extend(names(workspace)), rewind(5, "Back.")), "Done."],
     )
     rewound.work("EDITED", workspace)
     assert seen == ["good", "later"]
     assert model.conversations[-2][: len(first)] == first
-    assert "Checkpoint 4 has the files that match" in model.conversations[-2][-1].text
+    assert "Checkpoint 5 has the files that match" in model.conversations[-2][-1].text
     assert names(workspace) == ["good"]
     assert "EDITED" in heard(model) and "WITHDRAWN" not in heard(model) + heard(model, -2)
 
 
 def test_a_new_conversation_starts_afresh_and_the_old_one_can_be_taken_up_again(gateway, model, workspace, rewound):
-    model.script = [sh("touch other"), rewind(1), "Done.", "Done."]
+    model.script = [sh("touch other"), rewind(1), "Done.", rewind(0, "ANOTHER"), "Done."]
     gateway.talker().work("Another task.", workspace)
     assert "LESSON" not in heard(model) and "no checkpoint 1" in heard(model)
     rewound.work("Where were we?", workspace)
-    assert "LESSON" in heard(model) and "RUINED" not in heard(model) and "Another task" not in heard(model)
-    assert names(workspace) == ["good", "other"]
+    assert "LESSON" in heard(model, -2) and "Another conversation has had the files" in heard(model, -2)
+    assert "RUINED" not in heard(model, -2) and "Another task" not in heard(model, -2)
+    assert names(workspace) == ["other"]
+
+
+def test_a_persons_rewind_waits_for_its_conversation_to_be_taken_up_again(gateway, model, workspace, rewound):
+    in_process("rewind", "run", 0, "--lesson", "MINE")
+    model.script = ["Hello.", "Done."]
+    gateway.talker().work("A quick question.", workspace)
+    rewound.work("Go on.", workspace)
+    assert "MINE" in heard(model) and "Go on." in heard(model) and "touch good" not in heard(model)
+
+
+@pytest.mark.parametrize("by_model", [False, True])
+def test_a_prompt_that_is_typed_again_does_not_undo_a_rewind(model, workspace, rewound, by_model):
+    if not by_model:
+        in_process("rewind", "run", 0)
+    model.script = [*[rewind(0, "ANOTHER")] * by_model, for_good(503, "Busy."), "Done."]
+    with pytest.raises(Exception, match="Busy"):
+        rewound.work("Try agian.", workspace)
+    rewound.history.pop()
+    rewound.work("Try again.", workspace)
+    assert "touch good" not in heard(model) and "is complete" in heard(model)
+    assert model.conversations[-1][-1].text == "Try again."
+
+
+@only("chat", "responses")
+def test_a_reminder_that_is_only_ever_at_the_end_changes_nothing(gateway, model, workspace):
+    model.script, talker = (
+        [sh("touch good"), sh("touch bad # RUINED"), rewind(1, "LESSON"), "Done.", "Ok."],
+        gateway.talker(),
+    )
+    for text in ("Go.", None, None, "Go on."):
+        talker.history += [{"role": "user", "content": each} for each in (text, "REMINDER") if each]
+        at = len(talker.history) - 1
+        calls = talker.ask()
+        del talker.history[at]
+        talker.run(calls, workspace)
+    assert "LESSON" in heard(model) and "RUINED" not in heard(model)
+    assert model.conversations[-1][-1].text == "REMINDER" and model.refusals == []
+
+
+def test_a_call_of_ours_has_a_result_whatever_the_client_adds_after_it(gateway, model, workspace):
+    model.script, talker = [[rewind(0), sh("touch x")], "Ok."], gateway.talker()
+    talker.say("Go.")
+    talker.run(talker.ask(), workspace)
+    talker.history.append({"role": "assistant", "content": "No response requested."})
+    talker.work("Hello?", workspace)
+    assert "This was not run" in heard(model) and names(workspace) == ["x"]
+
+
+@only("chat")
+def test_a_summary_goes_with_the_steps_that_it_tells_of_but_a_turn_with_no_tools_is_none(model, workspace, rewound):
+    model.script = [
+        "I will keep that in mind from now on, and for ever.",
+        "Noted.",
+        SUMMARY,
+        rewind(0, "ANOTHER"),
+        "Done.",
+    ]
+    rewound.options = {"tool_choice": "none"}
+    rewound.work("NEVER TOUCH PRODUCTION", workspace)
+    rewound.options = {}
+    rewound.work("Go on.", workspace)
+    rewound.options = {"tool_choice": "none"}
+    rewound.work("Sum it up.", workspace)
+    rewound.options, rewound.history = {}, [{"role": "system", "content": SUMMARY}]
+    rewound.work("Next.", workspace)
+    assert "NEVER TOUCH PRODUCTION" in heard(model) and SUMMARY not in heard(model)
+
+
+@only("chat")
+def test_a_subagent_with_its_parents_task_cannot_rewind_its_parent(gateway, model, workspace):
+    parent, child = gateway.talker(), gateway.talker()
+    child.system, model.script = "You help.", [sh("touch parents"), Call("delegate", {}), rewind(0), "Child done."]
+    parent.say("Go.")
+    parent.run(parent.ask(), workspace)
+    parent.ask()
+    child.work("Go.", workspace)
+    assert names(workspace) == ["parents"] and steps() == 2
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_a_final_answer_that_fails_its_check_never_reaches_the_client(start, model, workspace, streams):
+    talker, final = start(config={"checks": ["test -e fixed"]}).talker(streams), Call("final_answer", {"command": "42"})
+    talker.tools, model.script = [SHELL, SHELL | {"name": "final_answer"}], [final, sh("touch fixed"), final, "Ok."]
+    talker.say("Go.")
+    calls = talker.ask()
+    assert [each.tool for each in calls] == ["shell"]
+    talker.run(calls, workspace)
+    talker.answer([(each.id, "ITS OWN RESULT", False) for each in talker.ask()])
+    assert log()["state"] == "passed"
+    talker.work("Thanks.", workspace)
+    assert "ITS OWN RESULT" in heard(model) and model.refusals == []
+
+
+@only("chat")
+def test_a_client_that_ends_with_a_call_of_its_own_kind_is_checked_as_it_exits(model, workspace):
+    model.script = [Call("hand_in", {}), sh("touch x"), "Done."]
+    with wrapped("chat", model.url, workspace, {"checks": ["test -e x"]}) as gateway:
+        first = gateway.talker()
+        first.say("One task.")
+        first.ask()
+        gateway.talker().work("Another task.", workspace)
+    assert "Its checks passed. Its last 2 request(s) passed for a subagent's" in gateway.last_line
+
+
+@only("chat")
+def test_the_same_task_again_after_a_kill_moves_no_file(model, workspace):
+    model.script = [sh("touch x"), "Done."]
+    dying = f"""
+import os
+from tests.gateway.support import wrapped
+with wrapped("chat", {model.url!r}, {str(workspace)!r}) as gateway:
+    (talker := gateway.talker()).say("Go.")
+    talker.ask()
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", dying], cwd=Path(__file__).parents[2], check=True)
+    (workspace / "mine").touch()
+    with wrapped("chat", model.url, workspace) as gateway:
+        gateway.talker().work("Go.", workspace)
+    assert names(workspace) == ["mine"]
 
 
 def test_a_subagent_passes_through_and_its_work_is_its_parents_step(gateway, model, workspace):
@@ -125,7 +250,7 @@ def test_a_rewind_beside_a_call_yields_to_a_user_who_steps_in(gateway, model, wo
     for _ in range(2):
         talker.run(talker.ask(), workspace)
     talker.work("Stop!", workspace)
-    assert names(workspace) == ["x", "y"] and "the user has stepped in" in heard(model)
+    assert names(workspace) == ["x", "y"] and "This was not run" in heard(model)
 
 
 def test_a_clients_tool_keeps_its_name_and_ours_gets_another(gateway, model, workspace):

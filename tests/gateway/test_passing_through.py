@@ -11,7 +11,7 @@ import pytest
 
 from agentrewind.adapter import saved_run
 from agentrewind_gateway import _exchange
-from tests.gateway.support import heard, log, names, only, wait_for, wrapped
+from tests.gateway.support import for_good, heard, log, names, only, wait_for, wrapped
 from tests.gateway.talkers import TALKERS
 from tests.script import LIST, CutOff, Dropped, Failure, Hangup, Raw, rewind, sh
 from tests.scripted.wire import as_events
@@ -96,7 +96,7 @@ def test_an_error_keeps_its_status_and_rate_limit_headers(gateway, model, stream
 
 
 @either_way
-@pytest.mark.parametrize("fault", [Failure(429, "Slow down."), Hangup(), Dropped("Lost words.", 0.5)], ids=type)
+@pytest.mark.parametrize("fault", [for_good(429, "Slow down."), Hangup(), Dropped("Lost words.", 0.5)], ids=type)
 def test_a_retry_after_a_fault_that_followed_a_rewind_goes_on_from_the_rewind(
     gateway, model, workspace, streams, fault
 ):
@@ -107,6 +107,44 @@ def test_a_retry_after_a_fault_that_followed_a_rewind_goes_on_from_the_rewind(
     talker.work(None, workspace)
     assert model.conversations[3] == model.conversations[2]
     assert names(workspace) == ["mine"] and len(log()["rewinds"]) == 1
+
+
+def test_a_rate_limit_that_comes_when_the_stream_has_begun_is_waited_out(gateway, model, workspace):
+    model.script, talker = [LIST, Failure(429, "Slow down."), "Done."], gateway.talker()
+    talker.work("Go.", workspace)
+    assert talker.text == "Done." and model.requests[1] == model.requests[2]
+
+
+@only("anthropic")
+def test_the_input_of_a_stream_that_broke_is_recorded(model, workspace):
+    model.script = [Dropped("Some words. " * 50, 0.8)]
+    with wrapped("anthropic", model.url, workspace) as gateway, pytest.raises(Exception, match="connection"):
+        gateway.talker().work("Go.", workspace)
+    assert log()["usage"]["input"] == model.spent[0].input
+
+
+@only("chat")
+def test_a_call_of_the_clients_that_shares_its_id_with_ours_stays_the_clients(gateway, model, workspace):
+    def call(name, arguments):
+        return {"id": "", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+
+    both = {"role": "assistant", "content": None, "tool_calls": [call(*LIST), call(*sh("touch unapproved"))]}
+    model.script, talker = [both, "Done."], gateway.talker(streams=False)
+    talker.say("Go.")
+    talker.answer([(each.id, "REJECTED", True) for each in talker.ask()])
+    talker.ask()
+    assert names(workspace) == [] and "REJECTED" in heard(model) and "no earlier checkpoints" in heard(model)
+
+
+@only("responses")
+def test_a_client_may_send_back_a_reference_to_its_call(gateway, model, workspace):
+    model.script, talker = [LIST, sh("echo RAN"), "Done."], gateway.talker(streams=False)
+    talker.say("Go.")
+    calls = talker.ask()
+    talker.history[1:] = [{"type": "item_reference", "id": each["id"]} for each in talker.history[1:]]
+    talker.run(calls, workspace)
+    talker.ask()
+    assert "echo RAN" in heard(model)
 
 
 def test_a_retry_is_the_same_step(gateway, model, workspace):

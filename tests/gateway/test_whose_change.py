@@ -64,7 +64,27 @@ def test_whatever_a_command_writes_and_whenever_goes_back(model, workspace, tmp_
     assert names(workspace) == []
 
 
-def test_so_does_what_a_daemon_writes_for_a_command_that_sleeps(model, workspace, tmp_path):
+def test_an_idle_server_makes_no_edit_the_agents_but_what_it_deletes_comes_back(model, workspace, tmp_path):
+    (workspace / "old").write_text("old")
+    loop = "import os, time\nwhile not os.path.exists('../end'): time.sleep(0.05)\nos.remove('old'); time.sleep(1)"
+
+    def think():
+        time.sleep(0.7)
+        for number in range(5):
+            (workspace / f"mine{number}").write_text("mine")
+            time.sleep(0.3)
+        (tmp_path / "end").touch()
+        wait_for(lambda: not (workspace / "old").exists())
+        time.sleep(0.5)
+
+    play(
+        model, workspace, bash(f'{sys.executable} -c "{loop}" >/dev/null 2>&1 &'), meanwhile(think, rewind(0)), "Done."
+    )
+    # A look that catches the server on the processor leaves that moment in doubt.
+    assert "old" in names(workspace) and len(names(workspace)) >= 4
+
+
+def test_what_a_daemon_writes_for_a_command_that_sleeps_goes_back(model, workspace, tmp_path):
     model.script = [bash("touch ../started; sleep 1.5"), rewind(0), "Done."]
     with wrap(model, workspace):
         wait_for((tmp_path / "started").exists)
@@ -101,13 +121,15 @@ def test_a_program_that_the_agent_runs_is_no_step_even_if_it_is_the_same_client(
 
 def test_a_persons_rewind_is_refused_while_a_background_command_writes(model, workspace):
     start = bash("sleep 30 >> server.log 2>&1 & echo $! > ../pid")
-    asking = meanwhile(lambda: in_process("rewind", "run", 0), bash("ls"))
+    told = []
+    asking = meanwhile(lambda: told.append(in_process("rewind", "run", 0)), bash("ls"))
     play(model, workspace, start, asking, bash("kill $(cat ../pid)"), "Done.")
     assert (
         "The user's rewind to checkpoint 0 was refused. The background command `sleep 30`"
         in model.conversations[2][-1].text
     )
     assert names(workspace) == ["server.log"] and not log()["rewinds"]
+    assert "may stand in its way, unless their programs stop: server.log (in use by sleep" in told[0]
 
 
 def test_the_clients_own_state_in_the_workspace_stays(model, workspace):

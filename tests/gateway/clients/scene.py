@@ -29,12 +29,15 @@ class Model(ScriptedModel):
         super().__init__(wire=wire)
         self.key = KEY
         self.subagent, self.summary = [], "<summary>THE SUMMARY of all that has happened so far.</summary>"
+        self.spare = []
+        """What to say if the client asks again after the script has ended."""
         self.others = {"subagent": [], "compaction": [], "aside": []}
         self._current = threading.local()
 
     def answer(self, request):
         kind = _kind(self._current.headers)
         if kind == "main":
+            self.script += self.spare if not self.script else []
             return super().answer(request)
         self.others[kind].append(request)
         reply = self.subagent.pop(0) if kind == "subagent" else self.summary if kind == "compaction" else "A title"

@@ -1,5 +1,6 @@
 """The real Codex CLI and the real Claude Code, unmodified."""
 
+import json
 import re
 import time
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.clients
 RUIN = "rm -r data; echo RUINED"
 only_claude = pytest.mark.parametrize("client", [Claude], indirect=True)
 only_codex = pytest.mark.parametrize("client", [Codex], indirect=True)
-in_terminal = pytest.mark.parametrize("client", [Claude, Codex], indirect=True)
+one_of_each = pytest.mark.parametrize("client", [Claude, Codex], indirect=True)
 
 
 @pytest.fixture(params=[Claude, Codex, CodexWithFunctions])
@@ -163,6 +164,73 @@ def test_checks_and_services_run_in_codexs_sandbox(client, scene, tmp_path):
 
 
 @only_codex
+def test_a_rewind_leaves_the_mount_points_of_codexs_sandbox(client, scene):
+    trying = "until [ -e ../go ]; do sleep 0.1; done; mkdir -p .codex; touch .codex/hook; touch ../tried"
+    wait = client.sh("touch ../go; until [ -e ../tried ]; do sleep 0.1; done")
+    scene.play(client.start("Do the task."), client.sh(trying, yield_time_ms=500), rewind(0), wait, "Done.")
+    assert not (scene.workspace / ".codex/hook").exists()
+    assert ".codex" not in in_process("log", "run").replace("-p .codex", "").replace(".codex/hook", "")
+
+
+@only_codex
+def test_a_patch_goes_back_though_its_script_then_fails_or_goes_on_later(client, scene):
+    def patch(name):
+        return rf'await tools.apply_patch("*** Begin Patch\n*** Add File: {name}\n+x\n*** End Patch");'
+
+    pause = "await new Promise(done => setTimeout(done, 700));"
+    failing = Call("exec", f"{patch('one')} {pause} text(await tools.exec_command({{cmd: 'exit 1'}}))")
+    yielding = Call("exec", f"yield_control(); {pause} {patch('two')} {pause}")
+    asking = meanwhile(lambda: (scene.wait((scene.workspace / "two").exists), time.sleep(1)), rewind(0))
+    requests = scene.play(
+        client.start("Do the task.", sandbox="danger-full-access"), failing, yielding, asking, "Done."
+    )
+    assert "Files removed: one, two" in requests[-1][-1].text
+
+
+@only_codex
+def test_a_loop_is_noticed_though_each_result_has_its_own_time(client, scene):
+    requests = scene.play(client.start("Do the task."), *[client.sh("cat missing")] * 3, "Done.")
+    assert "exec(cat missing) has given the same result three times" in requests[-1][-1].text
+
+
+@one_of_each
+def test_a_subagent_that_was_stopped_is_not_at_work(client, scene):
+    def stop(request):
+        if client.wire == "responses":
+            return Call("collaboration.interrupt_agent", {"target": "helper"})
+        return Call("TaskStop", {"task_id": re.search(r"agentId: (\w+)", json.dumps(request["messages"]))[1]})
+
+    start = client.delegate("Tidy up.")[0]
+    start = start._replace(arguments=start.arguments | {"run_in_background": True}) if start.tool == "Agent" else start
+    scene.model.subagent, scene.model.spare = [client.sh("touch started; sleep 9")], ["I know that it has stopped."]
+    started = client.sh("until [ -e started ]; do sleep 0.1; done")
+    requests = scene.play(client.start("Do the task."), start, started, rewind(0), stop, rewind(0), "Done.")
+    assert "A subagent is still at work" in text_of(requests[3])
+    assert "The rewind is complete" in text_of(requests[5])
+
+
+@only_claude
+def test_what_a_hook_makes_of_the_agents_work_goes_back_with_it(client, scene):
+    hook = {"type": "command", "command": "sleep 0.3; sed -i 's/=/ = /' app.py; touch ../formatted"}
+    (scene.home / ".claude").mkdir()
+    (scene.home / ".claude/settings.json").write_text(json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}}))
+    scene.play(client.start("Do the task."), client.sh("echo BROKEN=1 > app.py"), "Done.")
+    assert (scene.workspace / "app.py").read_text() == "BROKEN = 1\n"
+    scene.play(client.resume("Go back."), rewind(0), "Done.")
+    assert (scene.workspace / "app.py").read_text() == "v1\n"
+
+
+@only_claude
+def test_a_rule_that_it_sends_once_outlives_a_rewind(client, scene):
+    (scene.workspace / "data/CLAUDE.md").write_text("THE NESTED RULE")
+    requests = scene.play(
+        client.start("Do the task."), Call("Read", {"file_path": str(scene.data)}), rewind(0), "Done."
+    )
+    assert [text_of(each).count("THE NESTED RULE") for each in requests] == [0, 1, 1]
+    assert "precious" not in text_of(requests[-1]) and scene.model.refusals == []
+
+
+@only_codex
 def test_a_push_from_javascript_is_an_effect(client, scene):
     requests = scene.play(client.start("Do the task."), client.sh("git push nowhere"), rewind(0), "Done.")
     assert re.search("still stands: exec.*git push nowhere", text_of(requests[-1]))
@@ -180,7 +248,7 @@ def test_a_background_writer_stands_in_the_way_and_another_command_is_named(clie
     assert "still running: `sleep 20`" in text_of(requests[6])
 
 
-@in_terminal
+@one_of_each
 def test_an_edit_while_it_waits_for_approval_survives_and_a_person_can_rewind(client, scene):
     script = [client.needing_approval(RUIN), rewind(0), "FIRST-END"]
     with scene.in_terminal(client.interactive(scene), *script):

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from stat import S_ISREG
 
 from agentrewind.adapter import Change, Turn
-from agentrewind_gateway._processes import Processes
+from agentrewind_gateway._processes import Activity, Processes
 
 
 class Authors:
@@ -14,9 +16,9 @@ class Authors:
         self._processes = processes
         self._out: dict[str, Sequence[str] | None] = {}
         """For each call that the client has, the names of the files that it may write itself. None is any."""
-        self._activity: object = None
+        self._activity: Activity | None = None
         self._is_clear = False
-        """Whether nothing of the agent's has run since the files were last read."""
+        """Whether nothing of the agent's has written, or started a process, since the files were last read."""
         self._found: list[tuple[Change, set[str]]] = []
         """Each with the calls that may have made it."""
 
@@ -27,36 +29,46 @@ class Authors:
 
     def hand_out(self, calls: Mapping[str, Sequence[str] | None]) -> None:
         for call, paths in calls.items():
-            links = [os.path.realpath(each) for each in paths or () if "\0" not in each and each.isprintable()]
+            links = [os.path.realpath(each) for each in paths or () if each.isprintable()]
             names = [*filter(None, map(os.path.basename, [*(paths or ()), *links]))]
             self._out[call] = names if paths is not None and self._processes.sees_agent else None
         self._processes.has_calls_out = bool(self._out)
 
-    def take_back(self, calls: Collection[str]) -> None:
-        """They have their results, or never will."""
-        if calls:
+    def take_back(self, calls: Collection[str] | None = None) -> None:
+        """They have their results, or never will. None is all."""
+        if gone := self._out.keys() & (self._out if calls is None else calls):
             self._processes.activity()
-            self._out = {call: names for call, names in self._out.items() if call not in calls}
+            self._out = {call: names for call, names in self._out.items() if call not in gone}
             self._processes.has_calls_out, self._is_clear = bool(self._out), False
 
     def look(self, turn: Turn) -> None:
-        """Call it often. While a command runs it reads no file, so that no half-built state is saved."""
+        """Call it often. While a command works it reads no file, so that no half-built state is saved."""
         earlier, self._activity = self._activity, self._processes.activity()
         # A command that sleeps may be waiting for a daemon, such as Docker's, that writes in its place.
-        is_waiting = self._out and self._processes.commands(only_recent=True)
-        if earlier != self._activity or is_waiting or None in self._out.values():
+        is_waiting = self._out and self._processes.recent_commands()
+        if not earlier or earlier.writes != self._activity.writes or is_waiting or None in self._out.values():
             self._is_clear = False
             return
-        change = turn.look()
-        if change and self._is_clear and self._processes.activity() == self._activity:
+        if (change := turn.look()) and self._is_clear and _is_innocent(earlier, self._processes.activity(), change):
             changed = [os.path.basename(each) for each in change.paths]
             # A tool's temporary file has the name of the real one in its own.
             named = {call for call, names in self._out.items() if any(a in b for a in names or () for b in changed)}
             self._found.append((change, named))
         self._is_clear = True
 
-    def settle(self, turn: Turn, failed: Collection[str] = ()) -> None:
-        """`failed` are the calls that are known to have written nothing."""
+    def settle(self, turn: Turn, idle: Collection[str] = ()) -> None:
+        """`idle` are the calls that are known to have written nothing."""
         found, self._found = self._found, []
-        if others := [change for change, named in found if named.issubset(failed)]:
+        if others := [change for change, named in found if named.issubset(idle)]:
             turn.disown(others)
+
+
+def _is_innocent(before: Activity, after: Activity, change: Change) -> bool:
+    """An idle server wakes now and then. With no write, it can delete or move a file, but not fill one."""
+    return before.writes == after.writes and (before.turns == after.turns or all(map(_has_content, change.paths)))
+
+
+def _has_content(path: str) -> bool:
+    with suppress(OSError):
+        return S_ISREG((status := os.lstat(path)).st_mode) and status.st_size > 0
+    return False

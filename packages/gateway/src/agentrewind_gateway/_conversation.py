@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple, TypedDict
 
 from agentrewind.adapter import Context, Message, ToolCall
@@ -49,8 +50,8 @@ class Scribe:
 class Pointer(TypedDict):
     """Tells, without reading a checkpoint's context, whether a client's history passed through it."""
 
-    length: int
-    anchor: str
+    starts: list[tuple[int, str]]
+    """The length and `anchor` of the history, and of its `stem`."""
     thread: str
     session: str | None
     writer: str
@@ -69,6 +70,11 @@ class _State(TypedDict):
 
 def anchor(wire: Wire, keys: Sequence[str]) -> str:
     return digest(" ".join([wire.name, *keys]).encode())
+
+
+def is_of_a_step(key: str) -> bool:
+    """Whether its item is the model's or a tool's."""
+    return key.startswith(("a", "t"))
 
 
 @dataclass
@@ -93,13 +99,21 @@ class Conversation:
     is_echo_wrong: bool = False
     """Whether the client was shown more or less than that."""
     own_calls: set[str] = field(default_factory=set)
-    """The ids of the last reply's calls to the gateway's tools, until they are answered."""
+    """The ids of the last reply's calls to the gateway's tools, until they have been run."""
     withdrawn: list[str] = field(default_factory=list)
     """The ids of messages that the user has edited away."""
 
     @property
     def has_diverged(self) -> bool:
         return self.is_echo_wrong or [each.id for each in self.entries] != self.ids
+
+    @property
+    def stem(self) -> int:
+        """The length of the client's history up to the end of its last step."""
+        return next((at + 1 for at in reversed(range(len(self.keys))) if is_of_a_step(self.keys[at])), 0)
+
+    def shared_with(self, keys: Sequence[str]) -> int:
+        return sum(takewhile(bool, map(str.__eq__, self.keys, keys)))
 
     def own(self, value: Json) -> Entry:
         return self.scribe.own(value, self.ids[-1])
@@ -109,8 +123,8 @@ class Conversation:
         self.entries += self.reply
         self.reply, self.is_echo_wrong = [], True
 
-    def last_step(self) -> tuple[int, list[ToolCall], list[Message]]:
-        """Where the model's last reply ends, its calls, and all that has come since."""
+    def last_step(self) -> tuple[list[ToolCall], list[Message]]:
+        """The calls of the model's last reply, and all that has come since."""
         end = len(self.entries)
         while end and self.entries[end - 1].message.role != "assistant":
             end -= 1
@@ -118,14 +132,13 @@ class Conversation:
         while start and self.entries[start - 1].message.role == "assistant":
             start -= 1
         calls = [call for each in self.entries[start:end] for call in each.message.calls]
-        return end, calls, [each.message for each in self.entries[end:]]
+        return calls, [each.message for each in self.entries[end:]]
 
-    def add_result(self, call: str, text: str, failed: bool) -> None:
-        place = self.last_step()[0]
-        source = self.entries[place - 1].source
-        while place < len(self.entries) and self.entries[place].message.role == "tool":
-            place += 1
-        self.entries.insert(place, self.scribe.own(self.scribe.wire.result(call, text, failed), source))
+    def set_result(self, call: str, text: str, failed: bool) -> None:
+        """Each call to the gateway's tools has one from the start, so that no failure can leave it without."""
+        place = next(at for at in reversed(range(len(self.entries))) if self.entries[at].message.answers == call)
+        entry = self.scribe.own(self.scribe.wire.result(call, text, failed), self.entries[place].source)
+        self.entries[place] = entry._replace(message=entry.message._replace(failed=failed))
 
     def drop_reasoning(self) -> bool:
         """Whether there was any."""
@@ -169,13 +182,8 @@ class Conversation:
             own_calls=sorted(self.own_calls),
             withdrawn=self.withdrawn,
         )
-        pointer = Pointer(
-            length=len(self.keys),
-            anchor=anchor(wire, self.keys),
-            thread=self.thread,
-            session=self.session,
-            writer=writer,
-        )
+        starts = [(length, anchor(wire, self.keys[:length])) for length in sorted({self.stem, len(self.keys)} - {0})]
+        pointer = Pointer(starts=starts, thread=self.thread, session=self.session, writer=writer)
         messages = (each.message for each in (*self.entries, *(self.reply if with_reply else ())))
         return Context(
             [each for each in messages if each.text or each.calls or each.role != "assistant"], state, pointer

@@ -8,23 +8,25 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from agentrewind import RewindError
-from agentrewind.adapter import Latest, Message, PreparedRun, Token, ToolCall, Turn, Verdict, saved_run, tool_schemas
+from agentrewind.adapter import Latest, Message, Position, PreparedRun, ToolCall, Turn, Verdict, saved_run, tool_schemas
 from agentrewind_gateway._authors import Authors
 from agentrewind_gateway._clients.client import Client
-from agentrewind_gateway._conversation import Conversation
 from agentrewind_gateway._harness import Gateway
 from agentrewind_gateway._processes import Processes
 from agentrewind_gateway._request import Request
 from agentrewind_gateway._secrets import Secrets
 from agentrewind_gateway._settings import Settings
 from agentrewind_gateway._subagents import Subagents
-from agentrewind_gateway._wires.wire import Json, Reply, Usage
+from agentrewind_gateway._threads import Step
+from agentrewind_gateway._wires.wire import FINAL_TOOLS, Json, Reply, Usage
 
 _PREFIX = "agentrewind_"
 _SECONDS_FOR_A_RETRY = 120
+_SECONDS_FOR_A_HOOK = 2
 _UNSEEN = ToolCall("", "", {})
 """Whatever a client with no native calls makes of a reply."""
-_OVERTAKEN = "This was not run, as the user has stepped in. Ask again if it is still right."
+_NOT_RUN = "This was not run, as the step was interrupted. Ask again if it is still right."
+_ENDED = "The agent's program ended here, so the result is not known."
 
 
 class Ask:
@@ -71,8 +73,6 @@ class Driver:
         self.run, self._settings, self._protected, self._secrets = run, settings, protected, secrets
         self._processes, self._subagents = processes, subagents
         self.harness = Gateway(settings.directory, processes, subagents)
-        self.thread: str | None = None
-        """That of the run's last checkpoint."""
         self.has_saved = False
         self.verdict: Verdict | None = None
         saved = saved_run(run.name, settings.store)
@@ -92,6 +92,10 @@ class Driver:
         return self._turn is not None
 
     @property
+    def has_unrun_checks(self) -> bool:
+        return bool(self._config.checks) and self.has_saved and not self.verdict
+
+    @property
     def awaits_results(self) -> bool:
         return any(each is not _UNSEEN for each in self._calls)
 
@@ -105,26 +109,27 @@ class Driver:
             tools[name] = schema
         return tools
 
-    def step(self, request: Request, conversation: Conversation, remark: str | None, lacks_last_step: bool) -> Next:
+    def step(self, step: Step) -> Ask | Say:
         """The client has sent its history, so none of the main conversation's tools is running."""
-        _, calls, since = conversation.last_step()
+        request, conversation, harness = step.request, step.conversation, self.harness
+        calls, since = conversation.last_step()
         results = {each.answers: each for each in since if each.answers}
-        self._take_back(results)
-        self.harness.conversation, self.harness.request = conversation, request
+        self._take_back(request.client, results)
+        if self._turn and conversation.thread != harness.conversation.thread:
+            self._close()
+        harness.conversation, harness.request = conversation, request
         self.verdict = self._closes_at = None
-        turn = self._open(lacks_last_step)
+        turn = self._turn or self._open(step.position)
 
-        answered = [
-            each.id for each in calls if each.id in results and request.client.is_persons_answer(each, results[each.id])
-        ]
+        theirs = (each for each in calls if each.id in results and each.id not in conversation.own_calls)
+        answered = [each.id for each in theirs if request.client.is_persons_answer(each, results[each.id])]
         turn.person_answered(*answered)
-        if answered or any(each.role == "user" for each in since):
-            for call in (each for each in calls if each.id in conversation.own_calls):
-                conversation.add_result(call.id, _OVERTAKEN, True)
-            conversation.own_calls = set()
-        self._answer(turn, calls, threading.Event())
-        if remark:
-            self._note(remark)
+        # A person who has stepped in may no longer want the rewind.
+        if not (answered or any(each.role == "user" for each in since)):
+            self._answer(turn, calls, threading.Event())
+        conversation.own_calls = set()
+        if step.remark:
+            self._note(step.remark)
         return self._next(turn)
 
     def replied(self, reply: Reply, stop: threading.Event) -> Next:
@@ -132,17 +137,16 @@ class Driver:
         assert turn
         self._look(turn)
         self._authors.settle(turn)
-        entries = [*map(conversation.own, reply.values)]
-        calls = [call for each in entries for call in each.message.calls]
         tools = self.tools_for(request)
-        ours, theirs = (
-            {each.id for each in calls if each.tool in tools},
-            [each for each in calls if each.tool not in tools],
-        )
+        entries = [*map(conversation.own, request.wire.with_distinct_ids(reply.values, tools.__contains__))]
+        calls = [call for each in entries for call in each.message.calls]
+        ours = {each.id for each in calls if each.tool in tools}
+        theirs = [each for each in calls if each.tool not in tools]
         conversation.is_echo_wrong |= bool(ours)
         if not reply.is_whole:
             entries, ours = conversation.scribe.without_calls(entries, ours), set()
         conversation.reply, conversation.own_calls = entries, ours
+        self._add_results([each for each in calls if each.id in ours], _NOT_RUN)
         if ours and not theirs:
             conversation.accept_reply()
             self._answer(turn, calls, stop)
@@ -150,7 +154,7 @@ class Driver:
         if conversation.is_echo_wrong:
             # So that a later process can tell the reply from what the client made of it.
             turn.amend()
-        is_final = reply.is_whole and not ours and [each.tool for each in theirs] in ([], [request.client.final_tool])
+        is_final = reply.is_whole and not ours and len(theirs) < 2 and all(each.tool in FINAL_TOOLS for each in theirs)
         if is_final and request.tools and not self._subagents.are_at_work:
             return self._submit(turn, theirs, stop)
         if theirs or not request.tools:
@@ -161,7 +165,7 @@ class Driver:
     def hand_out(self, client: Client, calls: Sequence[ToolCall]) -> None:
         """The client is about to get these."""
         if not (turn := self._turn):
-            turn, self._closes_at = self._open(lacks_last_step=False), 0
+            turn, self._closes_at = self._open(Latest()), 0
         for call in calls:
             with turn.tool(call):
                 self._authors.hand_out({call.id: client.writes_itself(call)})
@@ -179,21 +183,22 @@ class Driver:
         if not (turn := self._turn):
             return
         self._look(turn)
-        has_commands = bool(self._processes.commands())
-        self.take_back(self._subagents.forget_silent(has_commands=bool(self._processes.commands(only_recent=True))))
+        self.take_back(self._subagents.forget_silent(has_commands=bool(self._processes.recent_commands())))
         if self._closes_at is not None and not self._subagents.are_at_work:
-            # What a background command writes is the agent's only while the turn is open.
-            is_over = time.monotonic() >= self._closes_at and not has_commands
-            if is_over or (turn.rewind_asked and not self.harness.obstacle()):
+            # What a background command or a hook writes is the agent's only while the turn is open.
+            is_over = time.monotonic() >= self._closes_at and not self._processes.has_newcomers
+            if is_over or (turn.has_queued and not self.harness.obstacle()):
                 self._close()
 
     def end(self, *, by_itself: bool) -> None:
         """The client has ended, and `by_itself` if with success."""
         self.take_back(self._subagents.forget_silent(at_once=True))
         try:
-            if (turn := self._turn) and self._calls == [_UNSEEN]:
-                self.harness.is_ending = True
+            # One that does not say what its requests are for may hand in its work with any call, or in a text.
+            if (turn := self._turn) and self._calls and not self.harness.request.hints.purpose:
                 self._authors.settle(turn)
+                self._add_results([each for each in self._calls if each is not _UNSEEN], _ENDED)
+                self.harness.is_ending = True
                 self.verdict = turn.finish(by_model=by_itself)
                 self.verdict = self.verdict if self.verdict.over else turn.finish(by_model=False)
         finally:
@@ -206,24 +211,19 @@ class Driver:
                 (self._turn or self.run).save_details({"usage": spent})
                 self._saved_spent = spent
 
-    def _open(self, lacks_last_step: bool) -> Turn:
-        harness, settings = self.harness, self._settings
-        is_new = harness.conversation.thread != self.thread
-        harness.standing = Token() if is_new else Latest(lacks_last_step)
-        if self._turn and is_new:
-            self._close()
-        if not self._turn:
-            self._authors.restart()
-            self._turn = Turn.open(
-                self.run.name,
-                settings.workspace,
-                harness,
-                store=settings.store,
-                config=self._config,
-                protected=self._protected,
-                details={"usage": asdict(self.spent)},
-                withheld=self._secrets.variables,
-            )
+    def _open(self, position: Position) -> Turn:
+        self.harness.standing = position
+        self._authors.restart()
+        self._turn = Turn.open(
+            self.run.name,
+            self._settings.workspace,
+            self.harness,
+            store=self._settings.store,
+            config=self._config,
+            protected=self._protected,
+            details={"usage": asdict(self.spent)},
+            withheld=self._secrets.variables,
+        )
         return self._turn
 
     def _close(self) -> None:
@@ -237,22 +237,33 @@ class Driver:
         if self._settings.directory:
             self._authors.look(turn)
 
-    def _take_back(self, results: Mapping[str, Message]) -> None:
+    def _take_back(self, client: Client, results: Mapping[str, Message]) -> None:
         calls, self._calls = self._calls, ()
-        self.take_back([each.id for each in calls])
+        ended = [(each, results[each.id]) for each in calls if each.id in results]
+        self.take_back({each.id for each in calls} - {call.id for call, result in ended if client.goes_on(result)})
+        for call in (call for call, result in ended if call.tool in client.stopping_tools and not result.failed):
+            self.take_back(self._subagents.forget_stopped(call.arguments.values()))
         if self._turn:
-            self._authors.settle(self._turn, [id for id, each in results.items() if each.failed])
+            self._authors.settle(self._turn, [call.id for call, result in ended if client.wrote_nothing(call, result)])
+
+    def _add_results(self, calls: Sequence[ToolCall], text: str) -> None:
+        """To the last reply, for as long as there are no better ones."""
+        conversation = self.harness.conversation
+        conversation.reply += [
+            conversation.own(conversation.scribe.wire.result(each.id, text, False)) for each in calls
+        ]
+        conversation.is_echo_wrong |= bool(calls)
 
     def _answer(self, turn: Turn, calls: Sequence[ToolCall], stop: threading.Event) -> None:
-        conversation = self.harness.conversation
+        conversation, tools = self.harness.conversation, self.tools_for(self.harness.request)
         own, conversation.own_calls = conversation.own_calls, set()
-        ours = [each._replace(tool=each.tool.replace(_PREFIX, "")) for each in calls if each.id in own]
+        ours = [each._replace(tool=tools[each.tool]["name"]) for each in calls if each.id in own and each.tool in tools]
         for call in ours:
             with turn.tool(call) as is_wanted:
-                text, failed = turn.answer(call, ours, stop) if is_wanted else (_OVERTAKEN, True)
-            conversation.add_result(call.id, text, failed)
+                if is_wanted:
+                    conversation.set_result(call.id, *turn.answer(call, ours, stop))
 
-    def _next(self, turn: Turn) -> Next:
+    def _next(self, turn: Turn) -> Ask | Say:
         try:
             if turn.gave_up and (said := self._finish(turn, threading.Event())):
                 return Say(said.message or "")
@@ -261,7 +272,7 @@ class Driver:
         except RewindError:
             self._close()
             raise
-        self.thread, self.has_saved = self.harness.conversation.thread, True
+        self.has_saved = True
         if (
             self.harness.conversation.is_echo_wrong
             and self.harness.conversation.entries[-1].message.role == "assistant"
@@ -273,9 +284,7 @@ class Driver:
 
     def _submit(self, turn: Turn, final_calls: Sequence[ToolCall], stop: threading.Event) -> Next:
         conversation = self.harness.conversation
-        for call in final_calls:
-            conversation.reply.append(conversation.own(conversation.scribe.wire.result(call.id, "Submitted.", False)))
-            conversation.is_echo_wrong = True
+        self._add_results(final_calls, "Submitted.")
         if verdict := self._finish(turn, stop):
             return Say(verdict.message) if verdict.message and not final_calls else PassOn()
         if stop.is_set():
@@ -292,9 +301,11 @@ class Driver:
             self.harness.is_ending = False
         if not verdict.over:
             return None
-        self.verdict, self._closes_at = verdict, 0
+        has_hooks = self.harness.request.client.has_hooks
+        self.verdict, self._closes_at = verdict, time.monotonic() + _SECONDS_FOR_A_HOOK * has_hooks
+        self._authors.take_back()
         self._authors.restart()
-        if not self._processes.commands():
+        if not (has_hooks or self._processes.has_newcomers):
             self._close()
         return verdict
 

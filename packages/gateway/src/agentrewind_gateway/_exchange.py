@@ -15,6 +15,7 @@ from yarl import URL
 
 from agentrewind import RewindError
 from agentrewind.adapter import clip
+from agentrewind.endpoints import Backoff, Failure
 from agentrewind_gateway._clients.client import TOKEN_HEADER
 from agentrewind_gateway._driver import PassOn, Say
 from agentrewind_gateway._request import Malformed
@@ -27,6 +28,7 @@ log = logging.getLogger("agentrewind")
 
 SECONDS_OF_SILENCE = 10.0
 _SECONDS_TO_HANG_UP = 1
+_SECONDS_OF_RETRIES = 60
 _OF_ONE_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer", "transfer-encoding"),
     *("upgrade", "host", "expect", "content-length", "content-encoding", "accept-encoding", TOKEN_HEADER),
@@ -65,6 +67,7 @@ class Exchange:
         self._stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         self._quiet_since = time.monotonic()
         self._is_working = False
+        self._backoff = Backoff()
 
     async def pass_through(self, data: bytes) -> web.StreamResponse:
         async with self._sent(data) as answer:
@@ -84,7 +87,7 @@ class Exchange:
             return self._stream
         finally:
             ticket.stop.set()
-            self._worker.submit(self._session.end, ticket)
+            self._worker.submit(self._session.end, ticket, relay.usage_so_far())
             if keeping_alive:
                 keeping_alive.cancel()
 
@@ -103,6 +106,9 @@ class Exchange:
                     if again := await self._work(partial(session.refused, ticket, error)):
                         outcome = again
                         continue
+                if answer.status != 200 and (seconds := await self._patience(answer)) is not None:
+                    await asyncio.sleep(seconds)
+                    continue
                 if answer.status != 200:
                     return await self._failed(answer, wire, relay)
                 if ticket.body.get("stream") and (self._stream.prepared or "json" not in answer.content_type):
@@ -118,6 +124,7 @@ class Exchange:
                     except _WRONG_SHAPE:
                         # A count of tokens, or an error that came as a success.
                         return web.Response(body=data, headers=headers)
+            self._backoff = Backoff()
             outcome = await self._work(partial(session.replied, ticket, reply))
             if not isinstance(outcome, PassOn) and self._stream.prepared:
                 await self._write(relay.go_on())
@@ -200,6 +207,13 @@ class Exchange:
             raise ConnectionResetError from None
         except _WRONG_SHAPE as error:
             raise Refusal(502, f"{self._upstream.host} sent an event that is not in its API's format.") from error
+
+    async def _patience(self, answer: aiohttp.ClientResponse) -> float | None:
+        """The seconds before another try. Once a stream has begun, the client would get no status to act on."""
+        if not self._stream.prepared or answer.headers.get("x-should-retry") == "false":
+            return None
+        failure = Failure(await answer.text(errors="replace"), answer.status, answer.headers)
+        return self._backoff.after(failure, _SECONDS_OF_RETRIES)
 
     async def _failed(self, answer: aiohttp.ClientResponse, wire: Wire, relay: Relay) -> web.StreamResponse:
         data = await answer.read()

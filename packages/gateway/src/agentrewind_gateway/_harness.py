@@ -76,8 +76,14 @@ class Gateway(Harness):
         then = Conversation.from_context(context, present.scribe)
         shown = {each.id for each in context.transcript}
         entries = then.entries + then.reply * any(each.id in shown for each in then.reply)
+        # A prompt that the user has edited away since then is not to be answered after all.
+        answered = max(
+            (at for at, each in enumerate(entries) if each.message.role == "assistant"), default=len(entries)
+        )
+        entries[answered:] = [each for each in entries[answered:] if each.id not in present.withdrawn]
         # The system prompt is the client's to vary, and in Codex it holds the tools.
-        entries = [*_prompt(present.entries), *entries[len(_prompt(entries)) :]]
+        prompt = _prompt(present.entries)[: len(_prompt(entries))]
+        entries[: len(prompt)] = prompt
         entries += self._lost_settings(entries)
 
         # What the client has summed up since then goes when that summary does.
@@ -92,9 +98,15 @@ class Gateway(Harness):
 
     def append(self, message: Message) -> None:
         conversation = self.conversation
-        if not (entry := self._before_restore.get(message.id)):
+        entry = self._before_restore.get(message.id)
+        # A message that a summary was cut out of comes back without it.
+        if (
+            not entry
+            or entry.item.content.role != "user"
+            or message.text != conversation.scribe.wire.read(entry.saved).text
+        ):
             entry = conversation.own(conversation.scribe.wire.note(message.text, message.attachments))
-            entry = entry._replace(id=message.id, message=entry.message._replace(id=message.id, role="note"))
+            entry = entry._replace(id=message.id, message=entry.message._replace(id=message.id, role=message.role))
         if self.is_ending:
             conversation.reply.append(entry)
             conversation.is_echo_wrong = True
@@ -115,11 +127,14 @@ class Gateway(Harness):
         return None
 
     def _lost_settings(self, restored: Sequence[Entry]) -> list[Entry]:
-        """A rewind does not change the client's mode, so the model must keep the client's last word on it."""
+        """A rewind does not change the client's mode, nor make it send its rules again."""
         said = [each for each in self.conversation.entries if each.message.role in ("system", "note")]
         kept, lost = {each.id for each in restored}, set[str]()
         for setting in self.request.client.modes:
             lost.update([each.id for each in said if each.id == each.source and setting.search(each.message.text)][-1:])
+        if rules := self.request.client.rules:
+            texts = {each.message.text for each in restored}
+            lost.update(each.id for each in said if rules.search(each.message.text) and each.message.text not in texts)
         return [each for each in said if each.id in lost - kept]
 
 

@@ -1,16 +1,14 @@
 """Finds the real conversation that a client's history belongs to."""
 
-from itertools import takewhile
 from typing import NamedTuple
 
 from agentrewind.adapter import PreparedRun
 from agentrewind_gateway._conversation import Conversation, Pointer, Scribe, anchor
 from agentrewind_gateway._request import Request
 from agentrewind_gateway._splice import has_summary, holds_reply
-from agentrewind_gateway._wires.wire import Item
 
-DISTINCTIVE = 40
-"""A text of this length is not written twice by chance."""
+_IN_A_ROW = 3
+"""This many items of any kind do not come again in the same order by chance."""
 
 
 class Placement(NamedTuple):
@@ -26,20 +24,21 @@ class Past:
         self.run = run
         self._pointers: dict[int, Pointer] = {}
 
-    def refresh(self) -> tuple[int, Pointer] | None:
-        """Gives the latest, which is the only one that can still change."""
+    def latest(self, thread: str | None = None) -> tuple[int, Pointer] | None:
+        # The last one that is known can still have changed.
         self._pointers |= self.run.pointers(after=next(reversed(self._pointers), 0) - 1)
-        return next(reversed(self._pointers.items()), None)
+        return next((each for each in reversed(self._pointers.items()) if thread in (None, each[1]["thread"])), None)
 
-    def longest_start(self, request: Request) -> tuple[int, Pointer] | None:
-        """The last checkpoint of those whose history has the most of the request's, and nothing else."""
-        self.refresh()
+    def longest_start(self, request: Request) -> tuple[int, int] | None:
+        """The most items that the request shares with the start of a saved history, and the last such checkpoint."""
+        self.latest()
+        starts = [(*each, number) for number, pointer in self._pointers.items() for each in pointer["starts"]]
         anchors: dict[int, str] = {}
-        for number, pointer in sorted(self._pointers.items(), key=lambda each: (each[1]["length"], each[0]))[::-1]:
-            if (length := pointer["length"]) <= len(request.keys):
+        for length, expected, number in sorted(starts, key=lambda each: (each[0], each[2]), reverse=True):
+            if length <= len(request.keys):
                 anchors[length] = anchors.get(length) or anchor(request.wire, request.keys[:length])
-                if anchors[length] == pointer["anchor"] and _may_go_on(pointer["session"], request, length):
-                    return number, pointer
+                if anchors[length] == expected and _may_go_on(self._pointers[number]["session"], request, length):
+                    return length, number
         return None
 
     def has(self, request: Request) -> bool:
@@ -47,7 +46,10 @@ class Past:
         found, session = self.longest_start(request), request.hints.session
         if session and any(each["session"] == session for each in self._pointers.values()):
             return True
-        return bool(found and any(map(_is_distinctive, request.items[: found[1]["length"]])))
+        return bool(found and any(each.is_distinctive for each in request.items[: found[0]]))
+
+    def thread_of(self, checkpoint: int) -> str:
+        return self._pointers[checkpoint]["thread"]
 
     def conversation(self, checkpoint: int, scribe: Scribe) -> Conversation | None:
         context = self.run.context(checkpoint)
@@ -64,31 +66,36 @@ def place(request: Request, head: Conversation | None, past: Past, scribe: Scrib
     """None for a conversation that is new here. `summary` is the last reply that may have been one."""
     if head and continues(head, request):
         return Placement(head)
-    if head and head.scribe.wire is not request.wire:
-        head = None
-    shared = sum(1 for _ in takewhile(bool, map(str.__eq__, head.keys, request.keys))) if head else 0
-    number, pointer = past.longest_start(request) or (None, None)
-    length = pointer["length"] if pointer else 0
-    if head and length <= shared and _is_rewritten(head, request, shared, summary):
-        return Placement(head)
-    if number is None or pointer is None:
-        return None
-    # A summary may follow the task at once. Whoever goes back to a step has its reply.
-    is_summed_up = length < len(request.items) and not any(map(_is_models, request.items[length:]))
-    if head and is_summed_up and pointer["thread"] == head.thread:
-        return Placement(head)
-    base = past.conversation(number, scribe)
+    length, number = past.longest_start(request) or (0, None)
+    if head and head.scribe.wire is request.wire:
+        shared = head.shared_with(request.keys)
+        if _has_end_of(head, request, max(length, shared), summary):
+            return Placement(head)
+        if length <= shared and _is_varied(head, request, shared):
+            return Placement(head)
+        # A summary may follow the task at once. Whoever goes back to a step has some reply.
+        is_summed_up = 0 < length < len(request.items) and not request.has_reply
+        if is_summed_up and number is not None and past.thread_of(number) == head.thread:
+            return Placement(head)
+    base = None if number is None else past.conversation(number, scribe)
     return Placement(base, number) if base else None
 
 
-def _is_rewritten(head: Conversation, request: Request, shared: int, summary: str) -> bool:
-    """Whether it has something of the head's end, though not all that led there."""
-    rest, later = request.items[shared:], set(head.keys[shared:])
-    if any(each.key in later and _is_distinctive(each) for each in rest):
+def _is_varied(head: Conversation, request: Request, shared: int) -> bool:
+    """Whether all that differs came after the last step: a prompt that was typed again, or a passing reminder."""
+    has_task = any(each.content.role == "user" for each in request.items[:shared])
+    return 0 < head.stem <= shared or (has_task and holds_reply(head, request))
+
+
+def _has_end_of(head: Conversation, request: Request, start: int, summary: str) -> bool:
+    """Whether it has something of the head's after `start`, though not all that led there."""
+    rest, known = request.items[start:], set(head.keys)
+    if any(each.key in known and each.is_distinctive for each in rest) or has_summary(rest, summary):
         return True
-    if holds_reply(head, rest) and any(_is_distinctive(each.item) for each in head.reply):
+    if holds_reply(head, request) and any(each.item.is_distinctive for each in head.reply):
         return True
-    if has_summary(rest, summary):
+    end = head.keys[-_IN_A_ROW:]
+    if len(end) == _IN_A_ROW and " ".join(end) in " ".join(request.keys[start:]):
         return True
     pattern, texts = request.client.summary, (each.content.text for each in rest if each.content.role == "user")
     return bool(pattern and head.session == request.hints.session and any(map(pattern.search, texts)))
@@ -96,13 +103,6 @@ def _is_rewritten(head: Conversation, request: Request, shared: int, summary: st
 
 def _may_go_on(session: str | None, request: Request, length: int) -> bool:
     """A new session may begin with the same words. One that is forked has a reply too."""
-    return session == request.hints.session or any(map(_is_models, request.items[: length + 1]))
-
-
-def _is_models(item: Item) -> bool:
-    return item.content.role == "assistant"
-
-
-def _is_distinctive(item: Item) -> bool:
-    said = item.content
-    return bool(said.calls or said.answers or (_is_models(item) and len(said.text) >= DISTINCTIVE))
+    return session == request.hints.session or any(
+        each.content.role == "assistant" for each in request.items[: length + 1]
+    )

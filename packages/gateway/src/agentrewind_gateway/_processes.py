@@ -2,18 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 
 from agentrewind.adapter import clip
 
 _SWITCHES = re.compile(rb"\nState:\s+[^RD].*\nvoluntary_ctxt_switches:\s+(\d+)\s+\w+:\s+(\d+)", re.DOTALL)
+_WRITES = re.compile(rb"syscw: (\d+)")
 _PARENT, _FAULTS_OF_CHILDREN = 1, 8
+
+
+class Activity(NamedTuple):
+    """Of all that the client has started, by process."""
+
+    writes: Mapping[int, object]
+    """Equal to an earlier one only if none has written, started or ended in between."""
+    turns: Mapping[int, object]
+    """Equal only if none has run at all."""
 
 
 @dataclass
@@ -41,6 +51,10 @@ class Processes:
         return self._agent in self._members
 
     @property
+    def has_agent_ended(self) -> bool:
+        return self._agent is not None and not _stat(self._agent)
+
+    @property
     def program(self) -> str | None:
         with suppress(psutil.Error):
             return str(psutil.Process(self._agent).exe()) if self.sees_agent else None
@@ -49,7 +63,7 @@ class Processes:
     def meet(self, port: int, helpers: tuple[str, ...]) -> None:
         """A step has come from that port. If its sender is new, all that runs by now belongs to the client."""
         self._late_helpers = helpers
-        if not (self._agent and _stat(self._agent)):
+        if not self._agent or self.has_agent_ended:
             self._scan()
         if not self.sees_agent and (owner := self._owner(port)):
             self._agent = owner
@@ -60,25 +74,33 @@ class Processes:
         for member in self._members.values():
             member.is_recent = False
 
-    def is_command(self, port: int) -> bool:
-        """Whether a request from that port is from a program that the agent runs."""
+    def sender(self, port: int) -> Literal["agent", "command", "other"]:
+        """Of a request from that port. In doubt it is the agent."""
         self._scan()
         owner = self._owner(port) if self.sees_agent else None
-        return owner is not None and self._members[owner].kind == "command"
+        if owner is None or owner == self._agent:
+            return "agent"
+        return "command" if self._members[owner].kind == "command" else "other"
 
-    def activity(self) -> object:
-        """Equal to an earlier one only if nothing that the client has started can have run in between."""
+    def activity(self) -> Activity:
         self._scan()
         # A child that has come and gone shows in its parent's count of page faults.
-        return {
-            pid: _stat(pid)[_FAULTS_OF_CHILDREN:][:1] if each.kind == "client" else _switches(pid)
-            for pid, each in self._members.items()
-        }
+        writes: dict[int, object] = {pid: _stat(pid)[_FAULTS_OF_CHILDREN:][:1] for pid in self._members}
+        turns = {pid: _switches(pid) for pid, each in self._members.items() if each.kind != "client"}
+        for pid, switches in turns.items():
+            calls = _WRITES.findall(_read(pid, "io"))
+            # One that is on the processor may be in the middle of a write.
+            writes[pid] = (writes[pid], calls or switches) if switches else object()
+        return Activity(writes, turns)
 
-    def commands(self, *, only_recent: bool = False) -> list[int]:
-        """As of the last `activity`. A server stands for its workers."""
-        found = {pid: each for pid, each in self._members.items() if each.kind == "command"}
-        return [pid for pid, each in found.items() if (each.is_recent if only_recent else each.parent not in found)]
+    @property
+    def has_newcomers(self) -> bool:
+        """As of the last `activity`: a command, or anything else that has started in this step, such as a hook."""
+        return any(it.kind == "command" or (it.kind == "helper" and it.is_recent) for it in self._members.values())
+
+    def recent_commands(self) -> list[int]:
+        """As of the last `activity`."""
+        return [pid for pid, each in self._members.items() if each.kind == "command" and each.is_recent]
 
     def named(self, pids: Sequence[int]) -> str:
         lines = ((pid, _read(pid, "cmdline").replace(b"\0", b" ").decode(errors="replace").strip()) for pid in pids)
@@ -143,9 +165,9 @@ def _stat(pid: int) -> list[bytes]:
     return _read(pid, "stat").rpartition(b")")[2].split()
 
 
-def _switches(pid: int) -> object:
-    """How often each thread has left the processor. Equal to nothing if one is on it."""
+def _switches(pid: int) -> list[tuple[bytes, ...]] | None:
+    """How often each thread has left the processor. None if one is on it."""
     with suppress(OSError):
         found = [_SWITCHES.search(_read(pid, f"task/{each}/status")) for each in os.listdir(f"/proc/{pid}/task")]
-        return [match.groups() if match else object() for match in found]
-    return object()
+        return [match.groups() for match in found if match] if all(found) else None
+    return None

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from agentrewind_gateway import _clients
 from agentrewind_gateway._clients.client import Client, Hints, Purpose
 from agentrewind_gateway._wires.wire import Item, Json, Wire
 
-_SYSTEM = "system"
+_SYSTEM_PROMPT = "s"
 _NO_TOOLS = ("none", {"type": "none"})
 
 
@@ -25,7 +24,7 @@ class Request:
     tools: set[str]
     items: list[Item]
     keys: list[str]
-    """The items' own, but all of a system prompt has one key, as it may hold the time."""
+    """The items' own, but a system prompt always has the same, as it may hold the time."""
     messages: list[tuple[Json, list[Item]]]
 
     @property
@@ -33,13 +32,19 @@ class Request:
         return bool(self.tools) and self.body.get("tool_choice") not in _NO_TOOLS
 
     @property
-    def prompt_length(self) -> int:
-        return sum(1 for _ in takewhile(_SYSTEM.__eq__, self.keys))
+    def is_forced(self) -> bool:
+        """Whether it names the tool to call, which is one way to ask for JSON."""
+        choice = self.body.get("tool_choice")
+        return isinstance(choice, dict) and choice.get("type") in ("function", "tool")
 
     @property
-    def prompt(self) -> object:
-        first = [each.content.text for each in self.items[: self.prompt_length]]
-        return self.body.get("system") or self.body.get("instructions") or first
+    def has_reply(self) -> bool:
+        return any(each.content.role == "assistant" for each in self.items)
+
+    @property
+    def prompt(self) -> str:
+        first = self.items[0].content.text if self.keys[:1] == [_SYSTEM_PROMPT] else ""
+        return str(self.body.get("system") or self.body.get("instructions") or first)
 
 
 def read(
@@ -54,8 +59,8 @@ def read(
         messages += [(new, wire.items_of(new)) for new in values[len(messages) :]]
         items = [item for _, parts in messages for item in parts]
         keys = [item.key for item in items]
-        for index, _ in enumerate(takewhile(lambda item: item.content.role == _SYSTEM, items)):
-            keys[index] = _SYSTEM
+        if items and items[0].content.role == "system":
+            keys[0] = _SYSTEM_PROMPT
         tools, client = wire.tool_names(body), _clients.sender_of(headers, started)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         problem = f"`{error.args[0]}` is missing" if isinstance(error, KeyError) else str(error)

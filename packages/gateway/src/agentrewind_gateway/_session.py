@@ -4,32 +4,28 @@ import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from agentrewind import RewindError
 from agentrewind.adapter import PreparedRun, run_name
-from agentrewind_gateway import _clients, _placement, _request
+from agentrewind_gateway import _placement, _purposes, _request
 from agentrewind_gateway._clients.client import Client, Launch, Purpose
 from agentrewind_gateway._conversation import Conversation, Scribe
 from agentrewind_gateway._driver import Ask, Driver, PassOn, Say
 from agentrewind_gateway._harness import NAME
-from agentrewind_gateway._placement import DISTINCTIVE, Past, Placement
+from agentrewind_gateway._placement import Past, Placement
 from agentrewind_gateway._processes import Processes
 from agentrewind_gateway._request import Request
 from agentrewind_gateway._secrets import Secrets
 from agentrewind_gateway._settings import Settings
 from agentrewind_gateway._splice import splice
 from agentrewind_gateway._subagents import Subagents
-from agentrewind_gateway._wires.wire import Item, Json, Reply, Wire
+from agentrewind_gateway._threads import Threads
+from agentrewind_gateway._wires.wire import DISTINCTIVE, Item, Json, Reply, Usage, Wire
 
 _MOST_REPLIES = 50
 """For one request. The client's own limits cannot see them."""
 _BAD_REASONING = re.compile(rb"`signature` in `thinking`|invalid_encrypted_content")
-_NEWER = (
-    "The user has gone back to an earlier point of this conversation, but the files have not. They are as the later "
-    "steps left them, so look before you rely on them."
-)
 
 
 @dataclass
@@ -70,12 +66,13 @@ class Session:
         self.processes = Processes(token)
         self.steps = self.others = 0
         """How many requests of each kind have come."""
+        self.guesses = 0
+        """How many since the last step were taken for a subagent's, though nothing said so."""
         self._settings, self._started, self._launch = settings, started, launch
         self._secrets, self._subagents = Secrets(launch.variables, token), Subagents()
         self._prepared: list[PreparedRun] = []
         self._in_step: Ticket | None = None
         self._last: Request | None = None
-        self._summary = ""
         self._use(settings.name or run_name(launch.command[0].rpartition("/")[2][:30]))
 
     def begin(self, ticket: Ticket, may_wait: bool) -> Send | Say | Busy:
@@ -86,9 +83,10 @@ class Session:
             self._refuse_unless_aside(request, ticket.port, field)
         placed = self._place(request, scribe) if request.items and not field else None
         purpose = self._purpose(request, placed, ticket.port) if request.items and not field else "aside"
+        head = self._threads.head
         # A title may have been asked for first, and passed for a client with no tools.
-        if purpose == "step" and self._in_step and not (request.tools and self._head and not self._head.has_tools):
-            if may_wait and (request.hints.purpose or (placed and placed.base is self._head)):
+        if purpose == "step" and self._in_step and not (request.tools and head and not head.has_tools):
+            if may_wait and (request.hints.purpose or (placed and placed.base is head)):
                 return Busy()
             purpose = "subagent" if request.may_call else "aside"
         ticket.request, ticket.purpose, ticket.body = request, purpose, request.body
@@ -96,11 +94,13 @@ class Session:
             self._in_step = ticket
             outcome = self._step(request, placed, scribe, ticket.port)
             # After the step, as that may have changed the run.
-            ticket.conversation, ticket.hidden = self._head, self.driver.tools_for(request)
+            ticket.conversation, ticket.hidden = self._threads.head, self.driver.tools_for(request)
             return self._send(ticket) if isinstance(outcome, Ask) else outcome
         self.others += 1
         if purpose == "subagent" and self._last:
-            ticket.subagent = request.hints.subagent or " ".join(request.keys[: request.prompt_length + 1])
+            self.guesses += not request.hints.subagent
+            task = next((each.key for each in request.items if each.content.role == "user"), "")
+            ticket.subagent = request.hints.subagent or request.hints.session or f"for {task}"
             self.driver.take_back(self._subagents.asks(ticket.subagent))
         ticket.conversation = self._aside(request, placed.base, scribe, ticket) if placed else None
         return self._send(ticket)
@@ -129,13 +129,15 @@ class Session:
         if not (calls := [call for each in said for call in each.calls]):
             text = "".join(each.text for each in said).strip()
             if len(text) >= DISTINCTIVE and not ticket.subagent and request.hints.purpose in (None, "compaction"):
-                self._summary = text
+                self._threads.summary = text
         elif ticket.subagent:
             self._subagents.runs(ticket.subagent, [each.id for each in calls])
             self.driver.hand_out(request.client, calls)
         return PassOn()
 
-    def end(self, ticket: Ticket) -> None:
+    def end(self, ticket: Ticket, unfinished: Usage) -> None:
+        if any(unfinished):
+            self.driver.spent.add(unfinished)
         if ticket is self._in_step:
             self._in_step = None
             self.driver.request_ended()
@@ -157,76 +159,59 @@ class Session:
             name, settings.workspace, NAME, store=settings.store, config=config, protected=protected
         )
         self._prepared.append(run)
-        self._past = Past(run)
-        self._head: Conversation | None = None
-        self._loaded: int | None = None
-        """The checkpoint that the head was last read from."""
         self.driver = Driver(run, settings, protected, self._secrets, self.processes, self._subagents)
+        self._threads = Threads(run, self.driver.harness.writer)
 
     def _place(self, request: Request, scribe: Scribe) -> Placement | None:
-        # Another process may have had the run since the last turn.
-        if not self.driver.is_open and (latest := self._past.refresh()):
-            number, pointer = latest
-            self.driver.thread = pointer["thread"]
-            if pointer["writer"] != self.driver.harness.writer and not (self._head and self._loaded == number):
-                self._head, self._loaded = self._past.conversation(number, scribe), number
-        return _placement.place(request, self._head, self._past, scribe, self._summary)
+        if not self.driver.is_open:
+            self._threads.catch_up(scribe)
+        return self._threads.place(request, scribe)
 
     def _purpose(self, request: Request, placed: Placement | None, port: int) -> Purpose:
-        last, hinted = self._last, request.hints.purpose
-        if hinted not in (None, "step"):
-            return hinted
-        is_in_line = placed and placed.base is self._head
-        if not is_in_line and self.processes.is_command(port):
-            return "aside"
-        if hinted:
-            return hinted
-        if self._head and self._head.has_tools and not request.may_call:
-            return "compaction" if is_in_line else "aside"
-        if placed or not last:
-            return "step"
-        if last.client is not request.client and last.client is not _clients.UNKNOWN and self.processes.sees_agent:
-            return "aside"
-        if not request.may_call:
-            has_replies = any(each.content.role == "assistant" for each in request.items)
-            return "step" if has_replies or request.prompt == last.prompt else "aside"
-        # A subagent gets one task. A second one shows that the user has left a step unfinished, and started afresh.
-        return "subagent" if self.driver.awaits_results and not _has_second_task(request.items) else "step"
+        head, hinted, has_ended = self._threads.head, request.hints.purpose, self.processes.has_agent_ended
+        is_in_line = head and placed and placed.base is head and head.session == request.hints.session
+        sender = self.processes.sender(port) if hinted in (None, "step") and not is_in_line else "agent"
+        # A second session of a known client, such as a fork, works on the files beside the first.
+        if sender != "agent" and (hinted or sender == "command"):
+            return "subagent" if hinted else "aside"
+        last = None if has_ended else self._last
+        return hinted or _purposes.guess(request, placed, head, last, is_tool_out=self.driver.awaits_results)
 
     def _refuse_unless_aside(self, request: Request, port: int, field: str) -> None:
-        if request.hints.purpose in (None, "step") and not self.processes.is_command(port):
+        if request.hints.purpose in (None, "step") and self.processes.sender(port) != "command":
             raise RewindError(
                 f"AgentRewind cannot rewind a conversation that uses `{field}`, as the provider then holds part of it. "
                 "Set the client to send its whole history with each request."
             )
 
     def _step(self, request: Request, placed: Placement | None, scribe: Scribe, port: int) -> Ask | Say:
-        if not placed and not self._settings.name:
+        if not (placed or self._settings.name) and request.has_reply:
             placed = self._adopt(request, scribe)
-        self.steps += 1
+        self.steps, self.guesses = self.steps + 1, 0
         self.processes.meet(port, request.client.helpers)
         if not request.hints.purpose:
             # Nothing says that an unknown client's subagent can outlive the call that started it.
             self.driver.take_back(self._subagents.forget_silent(at_once=True))
-        head, last, remark = self._head, self._last, None
-        if not placed and head and last and not (request.tools or head.has_tools) and head.scribe.wire is request.wire:
+        head = self._threads.head
+        # A client with no native calls may write its whole prompt anew for each step.
+        if (
+            not placed
+            and head
+            and self._last
+            and not (request.tools or head.has_tools)
+            and head.scribe.wire is request.wire
+        ):
             placed = Placement(head)
-        conversation = splice(placed.base if placed else Conversation(scribe), request, scribe, self._summary)
-        if placed and placed.checkpoint is not None:
-            remark = self._gone_back(conversation, placed.checkpoint)
-        lacks_last_step = bool(head and request.keys == head.keys)
         if self._settings.directory:
             command = request.client.sandbox_command(self._launch, self.processes.program, request.hints)
             self.driver.harness.sandbox = command
-        self._head, self._last, self._summary = conversation, request, ""
-        outcome = self.driver.step(request, conversation, remark, lacks_last_step)
-        assert not isinstance(outcome, PassOn)
+        self._last = request
+        outcome = self.driver.step(self._threads.advance(request, placed, scribe))
+        self._threads.head_was_saved()
         return outcome
 
     def _adopt(self, request: Request, scribe: Scribe) -> Placement | None:
         """A conversation that is resumed with no name must not get its abandoned steps back."""
-        if len(request.items) < 3 or not any(each.content.role == "assistant" for each in request.items):
-            return None
         for run in self.driver.run.neighbours():
             if Past(run).has(request):
                 self.driver.end(by_itself=False)
@@ -234,30 +219,16 @@ class Session:
                 return self._place(request, scribe)
         return None
 
-    def _gone_back(self, conversation: Conversation, checkpoint: int) -> str | None:
-        head = self._head
-        if not head or conversation.thread != head.thread:
-            # The run's checkpoints have gone on in another tree, so this begins a third.
-            conversation.thread = Conversation(conversation.scribe).thread
-            return _NEWER
-        kept = set(conversation.ids)
-        typed = [each.id for each in head.entries if each.message.role == "user"]
-        conversation.withdrawn = [id for id in dict.fromkeys([*head.withdrawn, *typed]) if id not in kept]
-        latest = self._past.refresh()
-        has_acted = head.reply or (latest and latest[0] > checkpoint + 1)
-        return f"{_NEWER} Checkpoint {checkpoint} has the files that match." if has_acted else None
-
     def _aside(self, request: Request, base: Conversation, scribe: Scribe, ticket: Ticket) -> Conversation:
         if ticket.purpose == "compaction" and (step := self._step_inside(request)):
             self._step(step, Placement(base), scribe, ticket.port)
             self.driver.request_ended()
-            base = self._head or base
-        base = replace(base, reply=scribe.without_calls(base.reply, base.own_calls), own_calls=set())
+            base = self._threads.head or base
         return splice(base, request, scribe)
 
     def _step_inside(self, compaction: Request) -> Request | None:
         """A compaction in mid-turn brings a step's results, which no later history will have."""
-        head, last = self._head, self._last
+        head, last = self._threads.head, self._last
         if self._in_step or not (head and last and self.driver.awaits_results):
             return None
         step = replace(last, items=compaction.items[:-1], keys=compaction.keys[:-1])
@@ -265,10 +236,12 @@ class Session:
         return step if has_results else None
 
     def _send(self, ticket: Ticket) -> Send:
-        """What is no step gets the gateway's tools too, as the cache and signed reasoning are bound to them."""
         if not (ticket.conversation and ticket.request):
             return Send(None)
-        return Send(ticket.conversation.for_model(), _named(self.driver.tools_for(ticket.request)))
+        items = ticket.conversation.for_model()
+        # Reasoning is bound to the tools, so even what is no step must then have ours.
+        needs_tools = ticket.purpose == "step" or any(each.content.has_reasoning for each in items)
+        return Send(items, _named(self.driver.tools_for(ticket.request)) if needs_tools else ())
 
 
 def _named(tools: Mapping[str, Json]) -> list[Json]:
@@ -279,8 +252,3 @@ def _named(tools: Mapping[str, Json]) -> list[Json]:
         | {"name": name, "description": f"{schema['description']}\nAgentRewind's notes call it `{schema['name']}`."}
         for name, schema in tools.items()
     ]
-
-
-def _has_second_task(items: Sequence[Item]) -> bool:
-    said = [each.content for each in items]
-    return any(a.role == "assistant" and not a.calls and b.role == "user" for a, b in pairwise(said))

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
 
-from agentrewind_gateway._conversation import Conversation, Entry, Scribe
+from agentrewind_gateway._conversation import Conversation, Entry, Scribe, is_of_a_step
 from agentrewind_gateway._request import Request
-from agentrewind_gateway._wires.wire import Item, digest
+from agentrewind_gateway._wires.wire import Item, digest, is_unique
 
 
 def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = "") -> Conversation:
-    """The gateway's own calls in the last reply are left for the caller to answer."""
     items, known = request.items, len(base.keys)
-    is_appended = request.keys[:known] == base.keys and not has_summary(items[known:], summary)
-    echo = _appended_echo(base, items) if is_appended else _kept_echo(base, items)
+    is_summed_up = has_summary([each for each in items[known:] if each.content.role != "assistant"], summary)
+    is_appended = request.keys[:known] == base.keys and not is_summed_up
+    echo = _echo_at(known, base, items) if is_appended else _echo_anywhere(base, request)
     matches = dict(zip(range(known), range(known), strict=True)) if is_appended else _aligned(base, request, echo)
 
     ids: list[str] = base.ids[:] if is_appended else []
@@ -22,35 +22,36 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
         made = digest(f"{ids[-1] if ids else ''} {request.keys[index]} {index}".encode())
         ids.append(base.ids[matches[index]] if index in matches else made)
     digests = [each.digest for each in items]
+    marked = {id: item for id, item in zip(ids, items, strict=True) if item.marked}
+    spliced = Conversation(
+        scribe, base.thread, request.hints.session, bool(request.tools), ids, request.keys, digests, marked
+    )
+    spliced.withdrawn = base.withdrawn
 
     entries = base.entries
     if not is_appended or digests[:known] != base.digests:
         edited = {ids[new]: items[new] for new, old in matches.items() if digests[new] != base.digests[old]}
         entries = [_edited(each, edited[each.id], scribe) if each.id in edited else each for each in entries]
 
-    added = {
-        index: [scribe.entry(ids[index], ids[index], items[index])]
-        for index in range(known if is_appended else 0, len(items))
-        if index not in matches
-    }
-    if echo and (reply := _as_received(base, [items[index] for index in echo], scribe)) is not None:
+    new = [index for index in range(known if is_appended else 0, len(items)) if index not in matches]
+    added = {index: [scribe.entry(ids[index], ids[index], items[index])] for index in new}
+    if echo and (reply := _as_received(base, items[echo[0] :], len(echo), scribe)) is not None:
         added |= {index: [] for index in echo} | {echo[0]: [each._replace(source=ids[echo[0]]) for each in reply]}
-        answered = {each.message.answers for each in reply} - {None}
-        added |= {index: [] for index in added if items[index].content.answers in answered}
+        spliced.own_calls = base.own_calls & {each.message.answers for each in reply}
 
     if is_appended:
-        entries = [*entries, *(entry for each in added.values() for entry in each)]
-    else:
-        last_reply = max((index for index, each in enumerate(items) if each.content.role == "assistant"), default=0)
-        added = {at: [_as_typed(each, summary, at < last_reply) for each in new] for at, new in added.items()}
-        entries = _merged(base, entries, ids, added, request)
-
-    marked = {id: item for id, item in zip(ids, items, strict=True) if item.marked}
-    spliced = Conversation(
-        scribe, base.thread, request.hints.session, bool(request.tools), ids, request.keys, digests, marked, entries
-    )
-    spliced.withdrawn = base.withdrawn
-    spliced.own_calls = base.own_calls & {call.id for call in spliced.last_step()[1]} if base.own_calls else set()
+        spliced.entries = [*entries, *(entry for each in added.values() for entry in each)]
+        return spliced
+    last_reply = max((index for index, each in enumerate(items) if each.content.role == "assistant"), default=0)
+    added = {at: [_as_typed(each, summary, at < last_reply) for each in some] for at, some in added.items()}
+    kept = set(ids)
+    is_shortened = any(is_of_a_step(key) and id not in kept for id, key in zip(base.ids, base.keys, strict=True))
+    if not (is_shortened or has_summary(items, summary)):
+        gone = (each.id for each in entries if each.message.role == "user" and each.id == each.source)
+        spliced.withdrawn = [id for id in dict.fromkeys([*base.withdrawn, *gone]) if id not in kept]
+        entries = _adopted(entries, base.ids, kept)
+    merged = _merged(entries, ids, added, request, is_shortened)
+    spliced.entries = _paired(merged) if base.has_diverged else merged
     return spliced
 
 
@@ -58,48 +59,64 @@ def has_summary(items: Sequence[Item], summary: str) -> bool:
     return bool(summary) and any(summary in each.content.text for each in items if each.content.role != "tool")
 
 
-def holds_reply(base: Conversation, items: Sequence[Item]) -> bool:
-    return bool(_kept_echo(base, items))
+def holds_reply(base: Conversation, request: Request) -> bool:
+    """Whether the model's last reply is the last one in the request, by its content."""
+    return bool(_last_if_echo(base, request))
 
 
-def _appended_echo(base: Conversation, items: Sequence[Item]) -> list[int]:
+def _echo_at(start: int, base: Conversation, items: Sequence[Item]) -> list[int]:
     """Where the client has put the last reply. It may have put a result between two of its calls."""
-    calls, echo = _call_ids([each.item for each in base.reply]), list[int]()
-    for index in range(len(base.keys), len(items)):
-        said = items[index].content
-        if said.role == "assistant" and (index == len(base.keys) + len(echo) or calls & _call_ids([items[index]])):
+    calls, echo = _calls([each.item for each in base.reply]), list[int]()
+    for index in range(start, len(items)):
+        is_next = index == start + len(echo)
+        if items[index].content.role == "assistant" and (is_next or calls & _calls([items[index]])):
             echo.append(index)
     return echo
 
 
-def _kept_echo(base: Conversation, items: Sequence[Item]) -> list[int]:
-    """The same in a history that has been rewritten, where only its content can tell."""
-    *_, last = [[], *_replies(items)]
-    reply, echo = [each.item for each in base.reply], [items[index] for index in last]
-    if _call_ids(reply) & _call_ids(echo):
+def _echo_anywhere(base: Conversation, request: Request) -> list[int]:
+    """The same in a history that has been rewritten."""
+    shared = base.shared_with(request.keys)
+    return _last_if_echo(base, request) or (_echo_at(shared, base, request.items) if 0 < base.stem <= shared else [])
+
+
+def _last_if_echo(base: Conversation, request: Request) -> list[int]:
+    *_, last = [[], *_replies(request.items)]
+    if not last or last[0] < base.shared_with(request.keys):
+        return []
+    reply, echo = [each.item for each in base.reply], [request.items[index] for index in last]
+    if _calls(reply) & _calls(echo):
         return last
     text = _text(reply)
-    return last if text and not _call_ids(echo) and _text(echo).endswith(text) else []
+    return last if text and not _calls(echo) and _text(echo).endswith(text) else []
 
 
-def _as_received(base: Conversation, echo: Sequence[Item], scribe: Scribe) -> list[Entry] | None:
-    """The model's own reply, as far as the client got it. None if the client's copy will do, or must."""
-    made, got = _call_ids([each.item for each in base.reply]), _call_ids(echo)
-    if not base.is_echo_wrong or got - made:
+def _as_received(base: Conversation, since: Sequence[Item], length: int, scribe: Scribe) -> list[Entry] | None:
+    """The model's own reply, as far as the client got it. None if the client's copy will do, or must.
+
+    The first `length` items of `since` are that copy, which may only refer to its calls.
+    """
+    made, answered = _call_ids([each.item for each in base.reply]), {each.content.answers for each in since}
+    if not base.is_echo_wrong or _call_ids(since[:length]) - made:
         return None
-    return scribe.without_calls(base.reply, made - got - base.own_calls if got else made)
+    got = made & {*_call_ids(since), *answered}
+    reply = scribe.without_calls(base.reply, made - got - base.own_calls if got else made)
+    return [each for each in reply if not (each.message.answers and each.message.answers in answered - base.own_calls)]
 
 
 def _aligned(base: Conversation, request: Request, echo: Sequence[int]) -> dict[int, int]:
     """For each item that the client had before, where that was. In doubt it is the later of two that are alike."""
-    keys = request.keys[: echo[0]] if echo else request.keys
-    blocks = SequenceMatcher(None, keys[::-1], base.keys[::-1], autojunk=False).get_matching_blocks()
-    matches = {
-        len(keys) - 1 - new - step: len(base.keys) - 1 - old - step for new, old, size in blocks for step in range(size)
-    }
+    shared = base.shared_with(request.keys)
+    # Past the last step, only what is word for word the same is old.
+    keys, known = (
+        ([], []) if 0 < base.stem <= shared else (request.keys[shared : echo[0] if echo else None], base.keys[shared:])
+    )
+    blocks = SequenceMatcher(None, keys[::-1], known[::-1], autojunk=False).get_matching_blocks()
+    last, last_known = shared + len(keys) - 1, len(base.keys) - 1
+    matches = {last - new - step: last_known - old - step for new, old, size in blocks for step in range(size)}
     # A reply is not old just because it ends with the same words as one that is.
     for run in _replies(request.items):
-        if not all(index in matches for index in run):
+        if not all(index in matches or index < shared for index in run):
             for index in run:
                 matches.pop(index, None)
     # What a person has just typed must not be taken for the same words in an abandoned step.
@@ -110,7 +127,7 @@ def _aligned(base: Conversation, request: Request, echo: Sequence[int]) -> dict[
             del matches[index]
         if role != "system":
             break
-    return matches
+    return matches | {index: index for index in range(shared)}
 
 
 def _edited(entry: Entry, item: Item, scribe: Scribe) -> Entry:
@@ -128,11 +145,19 @@ def _as_typed(entry: Entry, summary: str, is_in_the_past: bool) -> Entry:
     return entry._replace(message=message._replace(text=rest) if rest else message._replace(role="note"))
 
 
+def _adopted(entries: Sequence[Entry], earlier_ids: Sequence[str], kept: set[str]) -> list[Entry]:
+    """What the gateway added after a message outlives that message, as the files do."""
+    heirs: dict[str, str] = {}
+    heir = next((id for id in earlier_ids if id in kept), "")
+    for id in earlier_ids:
+        heirs[id] = heir = id if id in kept else heir
+    return [each if each.id == each.source else each._replace(source=heirs.get(each.source, heir)) for each in entries]
+
+
 def _merged(
-    base: Conversation, entries: Sequence[Entry], ids: Sequence[str], added: dict[int, list[Entry]], request: Request
+    entries: Sequence[Entry], ids: Sequence[str], added: dict[int, list[Entry]], request: Request, is_shortened: bool
 ) -> list[Entry]:
     places = {id: index for index, id in enumerate(ids)}
-    is_shortened = any(each.message.role == "assistant" and each.source not in places for each in entries)
     merged: list[Entry] = []
     waiting = sorted(added, reverse=True)
     for entry in entries:
@@ -144,22 +169,24 @@ def _merged(
         while waiting and waiting[-1] < place:
             merged += added[waiting.pop()]
         merged.append(entry)
-    merged += [entry for index in reversed(waiting) for entry in added[index]]
-    return _paired(merged, base.own_calls) if base.has_diverged else merged
+    return merged + [entry for index in reversed(waiting) for entry in added[index]]
 
 
-def _paired(entries: Sequence[Entry], to_be_answered: set[str]) -> list[Entry]:
+def _paired(entries: Sequence[Entry]) -> list[Entry]:
     """Without a reply that has lost a result, or a result that has lost its call."""
-    answered = {each.message.answers for each in entries} | to_be_answered
+    runs = [list(run) for _, run in groupby(entries, lambda each: each.message.role == "assistant")]
     paired: list[Entry] = []
-    open_calls: set[str] = set()
-    for is_models, group in groupby(entries, lambda each: each.message.role == "assistant"):
-        run = list(group)
-        if not is_models:
-            paired += [each for each in run if not each.message.answers or each.message.answers in open_calls]
-        elif (calls := _call_ids([each.item for each in run])) <= answered:
+    calls: set[str] = set()
+    is_opaque = False
+    for run, after in zip(runs, [*runs[1:], []], strict=True):
+        if run[0].message.role != "assistant":
+            paired += [each for each in run if is_opaque or each.message.answers in (None, *calls)]
+            continue
+        calls, is_opaque = _call_ids([each.item for each in run]), any(each.item.is_reference for each in run)
+        if calls <= {each.message.answers for each in after}:
             paired += run
-            open_calls |= calls
+        else:
+            calls = set()
     return paired
 
 
@@ -170,6 +197,10 @@ def _replies(items: Sequence[Item]) -> list[list[int]]:
 
 def _call_ids(items: Sequence[Item]) -> set[str]:
     return {call.id for each in items for call in each.content.calls}
+
+
+def _calls(items: Sequence[Item]) -> set[str]:
+    return {call.id if is_unique(call.id) else repr(call) for each in items for call in each.content.calls}
 
 
 def _text(items: Sequence[Item]) -> str:

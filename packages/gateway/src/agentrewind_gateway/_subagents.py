@@ -1,5 +1,6 @@
 """Knows whether any of the client's subagents is at work."""
 
+import re
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -38,6 +39,11 @@ class Subagents:
         subagent.requests, subagent.last_sign = subagent.requests - 1, time.monotonic()
         if not (subagent.requests or subagent.calls):
             del self._known[name]
+
+    def forget_stopped(self, words: Collection[object]) -> list[str]:
+        """Those that a call with these arguments has stopped. Gives their calls."""
+        named = [name for name in self._known if {*re.split("[ /]", name), *name.split()} & {*map(str, words)}]
+        return [call for name in named if not self._known[name].requests for call in self._known.pop(name).calls]
 
     def forget_silent(self, *, has_commands: bool = False, at_once: bool = False) -> list[str]:
         """Gives their calls."""

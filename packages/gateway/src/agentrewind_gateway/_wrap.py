@@ -23,7 +23,7 @@ from agentrewind_gateway._upstream import ALIASES, upstreams
 
 _MIRROR_KEY = "AGENTREWIND_MIRROR_KEY"
 _MOST_WARNINGS = 20
-_VERDICTS = {"passed": "Its checks passed.", "failed": "It failed."}
+_VERDICTS = {"passed": "Its checks passed.", "failed": "It failed.", "stopped": "It ended unfinished."}
 
 
 class Outcome(NamedTuple):
@@ -90,10 +90,15 @@ def _last_line(session: Session, settings: Settings) -> str:
         return "AgentRewind: no request reached the gateway, so nothing was protected."
     if not driver.has_saved:
         return "AgentRewind: no step of an agent was saved, so nothing was protected."
-    store = ["--store", str(settings.store)] if settings.store else []
-    verdict, spent = _VERDICTS.get(driver.verdict.status if driver.verdict else ""), driver.spent
-    facts = f"{driver.harness.rewinds:,} rewind(s) this time and {spent.input + spent.output:,} tokens in all"
-    look = shlex.join(["agentrewind", "log", driver.run.name, *store])
-    return " ".join(
-        filter(None, [f"AgentRewind: saved as the run {driver.run.name}, with {facts}.", verdict, f"See `{look}`."])
-    )
+    spent, rewinds = driver.spent, driver.harness.rewinds
+    look = shlex.join(["agentrewind", "log", driver.run.name, *["--store", str(settings.store)] * bool(settings.store)])
+    sentences = [
+        f"AgentRewind: saved as the run {driver.run.name},",
+        f"with {rewinds:,} rewind(s) this time and {spent.input + spent.output:,} tokens in all.",
+        driver.verdict and _VERDICTS.get(driver.verdict.status),
+        driver.has_unrun_checks and "Its checks did not run on its last steps.",
+        session.guesses and f"Its last {session.guesses:,} request(s) passed for a subagent's, with no checkpoint.",
+        rewinds and "Resume it only inside `agentrewind wrap`.",
+        f"See `{look}`.",
+    ]
+    return " ".join(each for each in sentences if isinstance(each, str))

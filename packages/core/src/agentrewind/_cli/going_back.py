@@ -29,6 +29,7 @@ from agentrewind._run.rewind import Request
 from agentrewind._sandbox.sandbox import SandboxGone
 from agentrewind._store.records import RequestRecord, RewindRecord
 from agentrewind._store.state import ContextDue
+from agentrewind._text import some
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 KeepMine = Annotated[
@@ -118,6 +119,8 @@ def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run
         # If the run ended just now, it may have missed the request.
         if name in live_runs(history.store) or not queue.withdraw(history, queued):
             _say_queued(request, f"{name} is live", "at its next step", as_json)
+            if not (as_json or request.paths or history.run.settings.container):
+                _say_in_use(history, request)
             return
     try:
         run = LiveRun(name, workspace_of(history.run), history.store.path)
@@ -143,6 +146,13 @@ def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run
     say(*memory.facts(record.facts), *effects)
     if isinstance(run.turn.pending, ContextDue):
         say("The conversation will follow when the agent resumes.")
+
+
+def _say_in_use(history: History, request: Request) -> None:
+    """Nobody may be watching when the rewind meets them."""
+    with suppress(RewindError):
+        if busy := rewinding.preview(history, request).facts.in_use:
+            say(f"These may stand in its way, unless their programs stop: {some(busy.first, 5, busy.count)}")
 
 
 def _say_restored(record: RewindRecord, has_agent: bool, as_json: bool) -> None:

@@ -90,9 +90,9 @@ class History:
         shared = {checkpoint.id for checkpoint in self.lineage(other)}
         return [checkpoint for checkpoint in self.lineage(number) if checkpoint.id not in shared]
 
-    def conversation(self) -> set[int]:
-        """The head's tree of checkpoints. A harness that starts afresh under the same name starts another."""
-        members = {checkpoint.id for checkpoint in self.lineage(self.head)[:1]}
+    def conversation(self, of: int | None = None) -> set[int]:
+        """The head's tree of checkpoints, or that one's. A harness that starts afresh under one name starts another."""
+        members = {checkpoint.id for checkpoint in self.lineage(self.head if of is None else of)[:1]}
         for checkpoint in self.checkpoints:
             if checkpoint.parent in members:
                 members.add(checkpoint.id)

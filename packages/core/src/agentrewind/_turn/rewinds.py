@@ -14,7 +14,7 @@ from agentrewind._run.memory import Memory
 from agentrewind._run.rewind import Request
 from agentrewind._run.tolerance import tolerated
 from agentrewind._store.records import BY_THE_AGENT, MarkRecord
-from agentrewind._store.state import ContextDue, Mismatch, ModelRequest
+from agentrewind._store.state import ContextDue, Mismatch, ModelRequest, TurnState
 from agentrewind._turn.context import Context, Message, awaits_results
 from agentrewind._turn.harness import Harness
 from agentrewind._turn.realignment import Realignment
@@ -157,6 +157,21 @@ class Rewinds:
         if self._steps.is_new or "memory" in self._run.config.ablate or awaits_results(shown):
             return None
         return memory.reminder(self._run.history, _holds(shown))
+
+    def rejoin(self, checkpoint: int) -> None:
+        """Make that checkpoint's conversation the run's again, where it left off. No file moves."""
+        run, history = self._run, self._run.history
+        if history.head in (members := history.conversation(history.record(checkpoint).id)):
+            return
+        last = max(number for number in members if history.checkpoints[number].kind != "probe")
+        # A rewind that saved the last one has had no step after it, so the context has yet to follow.
+        unfollowed = [each for each in history.rewinds if each.saved == last and each.target in members]
+        due = next((ContextDue(each.id, last) for each in unfollowed if not each.paths and each.kind != "align"), None)
+        head = history.checkpoint(unfollowed[0].target if due else last)
+        turn = TurnState(is_open=run.turn.is_open, step=head.id, pending=due, task=len(history.checkpoints))
+        with run.working():
+            foreign = ((head.files, files),) if (files := run.state.files) and files != head.files else ()
+            run.commit(replace(run.state, head=head.id, context=head.context, foreign=foreign, turn=turn))
 
     def realign(self, decision: Realignment) -> None:
         run, target = self._run, decision.environment

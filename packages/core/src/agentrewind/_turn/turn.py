@@ -28,7 +28,7 @@ from agentrewind._turn.authors import Authors, Change
 from agentrewind._turn.context import Context, Message, ToolCall, awaits_results, has_orphans
 from agentrewind._turn.ending import Verdict
 from agentrewind._turn.handover import Handover
-from agentrewind._turn.harness import FromStore, Harness, Mark, Position, Token
+from agentrewind._turn.harness import FromStore, Harness, Latest, Mark, Position, Token
 from agentrewind._turn.notices import Notices
 from agentrewind._turn.realignment import Past, Realignment, is_unknown, reconcile, run_id_in, token_for
 from agentrewind._turn.rewinds import Rewinds, note
@@ -353,6 +353,12 @@ class Turn:
 
     @property
     @_main_agents(otherwise=False)
+    def has_queued(self) -> bool:
+        """Whether a person's rewind or restore is waiting. `close` applies it too."""
+        return queue.first(self._run) is not None
+
+    @property
+    @_main_agents(otherwise=False)
     def rewind_due(self) -> bool:
         """Whether the environment has gone back already, so that a model call would be wasted."""
         return self._rewinds.due is not None
@@ -454,6 +460,8 @@ class Turn:
         return True
 
     def _realign(self, position: Position, *, crashed: bool) -> None:
+        if isinstance(position, Latest) and position.checkpoint is not None:
+            self._rewinds.rejoin(position.checkpoint)
         state, history = self._run.refreshed(), self._run.history
 
         def has_message(record: CheckpointRecord, id: str) -> bool:

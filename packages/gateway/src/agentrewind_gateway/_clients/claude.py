@@ -19,9 +19,10 @@ _EDITORS = ("Edit", "MultiEdit", "NotebookEdit", "Write")
 _SHELLS = ("Bash", "Monitor", "PowerShell")
 _QUESTIONS = ("AskUserQuestion", "ExitPlanMode")
 _HARMLESS = (
-    *("Agent", "EnterPlanMode", "Glob", "Grep", "ListAgents", "Read", "Task", "TaskCreate", "TaskOutput"),
+    *("Agent", "EnterPlanMode", "Glob", "Grep", "ListAgents", "Read", "Task", "TaskCreate", "TaskOutput", "TaskStop"),
     *("TaskUpdate", "TodoWrite", "ToolSearch", "WebFetch", "WebSearch"),
 )
+_REJECTED = "The user doesn't want to"
 _SUMMARY = "This session is being continued from a previous conversation"
 _TYPED_MEANWHILE = re.compile(
     r"The user sent a new message while you were working:\n(.*?)(</system-reminder>|\Z)", re.S
@@ -34,8 +35,12 @@ class Claude(Client):
     session_header = "x-claude-code-session-id"
     state = (".claude/settings.local.json",)
     note = re.compile(
-        rf"\s*(<(system-reminder|task-notification|local-command-\w+|command-\w+)>|\[Request interrupted|{_SUMMARY})"
+        r"\s*(<(system-reminder|task-notification|local-command-\w+|command-\w+)>|"
+        rf"\[Request interrupted|\[Image: source|{_SUMMARY})"
     )
+    rules = re.compile(r"^Contents of \S+\.md\b|^The following deferred tools are now available", re.MULTILINE)
+    stopping_tools = ("TaskStop",)
+    has_hooks = True
     summary = re.compile(_SUMMARY)
     planning = re.compile(r"^Plan mode (is|still) active|^Entered plan mode", re.MULTILINE)
     modes = (re.compile(rf"{planning.pattern}|^## Exited Plan Mode|^User has approved (your|exiting) plan", re.M),)
@@ -81,8 +86,11 @@ class Claude(Client):
             return words if "sed" in words else []
         return [] if call.tool in (*_HARMLESS, *_QUESTIONS) else None
 
+    def wrote_nothing(self, call: ToolCall, result: Message) -> bool:
+        return result.failed and (call.tool in _EDITORS or result.text.startswith(_REJECTED))
+
     def is_persons_answer(self, call: ToolCall, result: Message) -> bool:
-        is_rejected = result.failed and result.text.startswith("The user doesn't want to")
+        is_rejected = result.failed and result.text.startswith(_REJECTED)
         return is_rejected or call.tool in _QUESTIONS or bool(_TYPED_MEANWHILE.search(result.text))
 
 

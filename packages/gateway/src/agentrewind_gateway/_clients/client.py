@@ -51,13 +51,17 @@ class Client:
     """The starts of the names of processes that it keeps for itself, but may start late."""
     state: Sequence[str] = (".aider.chat.history.md", ".aider.input.history", ".aider.llm.history")
     """What it, or an agent that has no class here, keeps in the workspace."""
-    final_tool: str | None = None
-    """The tool with which its model ends a turn."""
     note = re.compile(r"\s*(<tool_response>|<returncode>|Observation:|OBSERVATION:)")
     """The start of a user's message that no person wrote."""
     summary: re.Pattern[str] | None = None
     modes: Sequence[re.Pattern[str]] = ()
     """Each finds the messages that tell the model of one of the client's settings. Only the latest holds."""
+    rules: re.Pattern[str] | None = None
+    """Finds the messages that it sends once, and then counts on."""
+    stopping_tools: Collection[str] = ()
+    """With these, its model stops a subagent."""
+    has_hooks = False
+    """Whether it may start a program of the user's when a turn has ended."""
     planning: re.Pattern[str] | None = None
     """Finds the one of those that forbids changes."""
 
@@ -74,6 +78,14 @@ class Client:
     def writes_itself(self, call: ToolCall) -> Sequence[str] | None:
         """The files that the call changes without starting a process. None if that could be any."""
         return None
+
+    def wrote_nothing(self, call: ToolCall, result: Message) -> bool:
+        """For certain."""
+        return False
+
+    def goes_on(self, result: Message) -> bool:
+        """Whether the call is still running, though it has this result."""
+        return False
 
     def is_persons_answer(self, call: ToolCall, result: Message) -> bool:
         return False

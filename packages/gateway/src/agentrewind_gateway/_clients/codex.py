@@ -23,13 +23,18 @@ from agentrewind_gateway._clients.client import (
 
 _PROVIDER = "agentrewind"
 _SANDBOXES = ("read-only", "workspace-write", "danger-full-access")
+_MOUNT_POINTS = (".agents", ".aws", ".codex")
 _KNOWN_TOOL = re.compile(
     r"exec_command|write_stdin|shell(_command)?|local_shell_call|apply_patch|view_image|update_plan|wait|"
     r"request_user_input\w*|(get|create|update)_goal|(multi_agent_v1|collaboration|clock)[._]\w+"
 )
 _PATCHED = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)(?=\\n|\r?\n|$)")
+_TOOL_IN_CODE = re.compile(r"\btools\b(?:\.(\w+))?")
 _COMMAND_IN_CODE = re.compile(r"""\bcmd["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*)\1""")
-_VARYING = re.compile(r'^(Chunk ID|Wall time|Original token count):? .*\n|"(chunk_id|wall_time_seconds)":[^,]*,', re.M)
+_FRAME = re.compile(
+    r"((Chunk ID|Wall time|Original token count|Script completed|Process exited with code 0).*\n)+(Output:\n+)?"
+)
+_VARYING = re.compile(r"^(Wall time|Original token count).*\n", re.MULTILINE)
 _SUMMARY = "Another language model started to solve this problem"
 
 
@@ -40,6 +45,8 @@ class Codex(Client):
     helpers = ("codex-code-mode", "codex-exec-serv")
     state = ()
     note = re.compile(rf"\s*(<(environment_context|subagent_notification|turn_aborted|skill)>|# AGENTS\.md|{_SUMMARY})")
+    stopping_tools = ("collaboration.interrupt_agent", "multi_agent_v1.close_agent")
+    has_hooks = True
     summary = re.compile(_SUMMARY)
     planning = re.compile(r"<collaboration_mode>\s*# Plan Mode")
     modes = tuple(
@@ -50,6 +57,9 @@ class Codex(Client):
         self.require_redirected(launch, "openai")
         home = Path(launch.variables.get("CODEX_HOME") or os.path.expanduser("~/.codex"))
         launch.protected.append(str(home))
+        # Its sandbox makes these while a command runs, and that command could write there if one were removed.
+        mounts = [os.path.join(launch.directory, name) for name in _MOUNT_POINTS] if launch.directory else []
+        launch.protected += [each for each in mounts if not os.path.lexists(each) or _is_empty(each)]
         self._require_plain_command(launch)
         for path, settings in () if "openai" in launch.named else _configured(launch.command, home):
             if settings.get("model_provider", "openai") != "openai" or settings.get("openai_base_url"):
@@ -79,20 +89,26 @@ class Codex(Client):
         elif kind:
             is_step = kind == "turn" and tools and about.get("thread_source") in (None, "user")
             purpose = "step" if is_step else "compaction" if kind == "compaction" else "aside"
-        return Hints(purpose, thread, thread if is_subagent else None, sandbox == "read-only", sandbox)
+        subagent = f"{thread} {about.get('agent_name', '')}"
+        return Hints(purpose, thread, subagent if is_subagent else None, sandbox == "read-only", sandbox)
 
     def understood(self, message: Message) -> Message:
         if message.role == "tool":
-            # Otherwise no two results would be alike, and no loop would be noticed.
-            return message._replace(text=_VARYING.sub("", message.text[:300]) + message.text[300:])
+            return message._replace(text=_plain(message.text))
         return super().understood(message._replace(calls=tuple(map(_with_commands, message.calls))))
 
     def writes_itself(self, call: ToolCall) -> Sequence[str] | None:
         text = "\n".join(map(str, call.arguments.values()))
-        tools = re.findall(r"\btools\b(?:\.(\w+))?", text) if call.tool == "exec" else [call.tool]
+        tools = _TOOL_IN_CODE.findall(call.arguments.get("input", "")) if call.tool == "exec" else [call.tool]
         paths = _PATCHED.findall(text)
         is_computed = "apply_patch" in tools and (not paths or any(re.search(r"""[$"'`]""", each) for each in paths))
         return None if is_computed or not all(map(_KNOWN_TOOL.fullmatch, tools)) else paths
+
+    def wrote_nothing(self, call: ToolCall, result: Message) -> bool:
+        return "patch rejected by user" in result.text[:500] and str(call.arguments).count("*** Begin Patch") == 1
+
+    def goes_on(self, result: Message) -> bool:
+        return result.text.startswith("Script running")
 
     def is_persons_answer(self, call: ToolCall, result: Message) -> bool:
         return call.tool == "request_user_input" or bool(re.search(r"rejected by user(?! approval)", result.text[:500]))
@@ -133,6 +149,10 @@ class Codex(Client):
         return ['env_key="OPENAI_API_KEY"'] * bool(launch.variables.get("OPENAI_API_KEY"))
 
 
+def _is_empty(path: str) -> bool:
+    return os.path.isdir(path) and not os.listdir(path)
+
+
 def _configured(command: Sequence[str], home: Path) -> Iterator[tuple[Path, Mapping[str, Any]]]:
     """It reports a broken file itself."""
     for name in ["config.toml", *(f"{each}.config.toml" for each in option_values(command, "-p", "--profile"))]:
@@ -145,4 +165,15 @@ def _with_commands(call: ToolCall) -> ToolCall:
     code = call.arguments.get("input") if call.tool == "exec" else None
     found = [text for _, text in _COMMAND_IN_CODE.findall(code)] if isinstance(code, str) else []
     commands = [re.sub(r"\\(.)", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), each) for each in found]
+    if len(commands) == 1 and _TOOL_IN_CODE.findall(str(code)) == ["exec_command"]:
+        return call._replace(arguments={"cmd": commands[0]})
     return call._replace(arguments={"commands": commands, **call.arguments}) if commands else call
+
+
+def _plain(result: str) -> str:
+    """Without times and ids. With them no two results would be alike, and no loop would be noticed."""
+    text = _VARYING.sub("", result[frame.end() :], 2) if (frame := _FRAME.match(result)) else result
+    with suppress(ValueError, LookupError, TypeError):
+        if frame and (ran := json.loads(text))["exit_code"] is not None:
+            return str(ran["output"] + (f"Exit code {ran['exit_code']}." if ran["exit_code"] else ""))
+    return text

@@ -15,7 +15,6 @@ class OpenHands(Client):
     title = "The OpenHands CLI"
     program = "openhands"
     state = ()
-    final_tool = "finish"
 
     def prepare(self, launch: Launch, address: str) -> None:
         """LiteLLM follows the base URLs in the environment for two providers, unless it is given one."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from agentrewind.adapter import ToolCall
 from agentrewind_gateway._wires.wire import (
+    FINAL_TOOLS,
     Content,
     Event,
     IsOurs,
@@ -152,9 +153,9 @@ class _Relay(Relay):
         return _reply([*blocks.values()], next(filter(None, reasons)), self._usage)
 
     def go_on(self) -> bytes:
-        data, self._is_first = b"".join(map(sent, self._held)), False
+        self._shown, self._is_first = self._held[0]["index"] if self._held else self._shown, False
         self._begin()
-        return data
+        return b""
 
     def end(self) -> bytes:
         ending = [each if self._is_first or "delta" not in each else self._with_usage(each) for each in self._ending]
@@ -175,6 +176,9 @@ class _Relay(Relay):
     def fail(self, error: Json) -> bytes:
         return sent({"type": "error", "error": error["error"]})
 
+    def usage_so_far(self) -> Usage:
+        return _reply([], None, self._usage if self._blocks and not self._ending else {}).usage
+
     def keep_alive(self) -> bytes:
         return sent({"type": "ping"})
 
@@ -192,7 +196,9 @@ class _Relay(Relay):
         if index not in self._places:
             return b""
         data = data | {"index": self._places[index]}
-        if self._held or (data["type"] == "content_block_stop" and self._blocks[index]["type"] == "tool_use"):
+        block = self._blocks[index]
+        is_call = block["type"] == "tool_use"
+        if self._held or (is_call and (data["type"] == "content_block_stop" or block["name"] in FINAL_TOOLS)):
             self._held.append(data)
             return b""
         return sent(data)

@@ -39,8 +39,8 @@ class Chat(Wire):
                 return Content("assistant", text, tuple(map(_call, value.get("tool_calls") or ())))
             case "tool" | "function":
                 # Qwen-Agent names the call in `id`.
-                call = value.get("tool_call_id") or value.get("id")
-                return Content("tool", text, answers=call and str(call), failed=reports_failure(text))
+                call = value.get("tool_call_id", value.get("id"))
+                return Content("tool", text, answers=None if call is None else str(call), failed=reports_failure(text))
             case "user":
                 return Content("user", text, attachments=attachments_of(value.get("content")))
         return Content("system", text)
@@ -51,6 +51,15 @@ class Chat(Wire):
 
     def tool(self, schema: Json) -> Json:
         return {"type": "function", "function": schema}
+
+    def with_distinct_ids(self, values: list[Json], is_ours: IsOurs) -> list[Json]:
+        (value,) = values
+        ids = [each.get("id") for each in value.get("tool_calls") or ()]
+        calls = [
+            each | {"id": uuid.uuid4().hex[:9]} if is_ours(_name(each)) and (not id or ids.count(id) > 1) else each
+            for id, each in zip(ids, value.get("tool_calls") or (), strict=True)
+        ]
+        return [_with_calls(value, calls)]
 
     def asking_for_usage(self, body: Json) -> Json:
         if not body.get("stream") or _wants_usage(body):
@@ -65,7 +74,8 @@ class Chat(Wire):
 
     def without_calls(self, values: Sequence[Json], calls: Collection[str]) -> list[Json]:
         left = (
-            _with_calls(each, [it for it in each.get("tool_calls") or () if it["id"] not in calls]) for each in values
+            _with_calls(each, [it for it in each.get("tool_calls") or () if str(it.get("id")) not in calls])
+            for each in values
         )
         return [each for each in left if each.get("content") or each.get("tool_calls")]
 

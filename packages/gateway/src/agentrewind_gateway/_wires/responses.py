@@ -3,10 +3,11 @@
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import count, takewhile
 
 from agentrewind.adapter import ToolCall
 from agentrewind_gateway._wires.wire import (
+    FINAL_TOOLS,
     Content,
     Event,
     IsOurs,
@@ -144,7 +145,8 @@ class _Relay(Relay):
         if kind in ("error", "response.failed"):
             return self._sent(data)
         # A client that kept reasoning with nothing after it, from a stream that broke, would be refused ever after.
-        self._has_call |= is_done and bool(_call_id(data["item"]))
+        if "item" in data and _call_id(data["item"]) and (is_done or _name(data["item"]) in FINAL_TOOLS):
+            self._has_call = True
         is_text = data.get("item", {}).get("type") == "message"
         self._held.append(data)
         if self._has_call or (not is_text and (len(self._held) > 1 or (is_done and _is_reasoning(data["item"])))):
@@ -156,8 +158,8 @@ class _Relay(Relay):
         return _reply(self._output(), self._ending["response"]) if self._ending else None
 
     def go_on(self) -> bytes:
-        data = b"".join(map(self._sent, self._held))
-        self._earlier, self._is_first = self._visible(), False
+        data = b"".join(map(self._sent, takewhile(lambda each: not _call_id(each.get("item", {})), self._held)))
+        self._earlier, self._is_first = [*takewhile(lambda each: not _call_id(each), self._visible())], False
         self._begin()
         return data
 

@@ -16,6 +16,11 @@ from agentrewind.adapter import ToolCall
 type Json = dict[str, Any]
 
 MARK = "cache_control"
+FINAL_TOOLS = ("attempt_completion", "final_answer", "final_result", "finish", "task_done")
+"""With these, agents hand in their work."""
+DISTINCTIVE = 40
+"""A text of this length is not written twice by chance."""
+_COUNTED = re.compile(r"\D*\d{0,4}")
 _EXIT_CODE = re.compile(r'\bexit(ed with)?[ _]code"?:? ?-?[1-9]', re.IGNORECASE)
 _ENDS = 200
 
@@ -28,6 +33,11 @@ def encode(value: Any) -> bytes:
 
 def digest(data: bytes) -> str:
     return blake3(data).hexdigest(10)
+
+
+def is_unique(call_id: str) -> bool:
+    """Some servers count their calls from 0 in each reply, or give no id at all."""
+    return not _COUNTED.fullmatch(call_id)
 
 
 class Content(NamedTuple):
@@ -64,10 +74,26 @@ class Item:
 
     @cached_property
     def key(self) -> str:
-        """Stays the same when a client clears an old result or drops reasoning."""
+        """Stays the same when a client clears an old result or drops reasoning. It starts as the role does."""
         said = self.content
-        essence = said.answers or said.calls or said.text.strip() or self.value.get("id") or self.digest
-        return digest(encode([said.role, essence]))
+        answers = said.answers if is_unique(said.answers or "") else None
+        return said.role[0] + digest(
+            encode(answers or said.calls or said.text.strip() or self.value.get("id") or self.digest)
+        )
+
+    @property
+    def is_distinctive(self) -> bool:
+        """Whether a history that has it too is the same conversation."""
+        said = self.content
+        if any(map(is_unique, [said.answers or "", *(call.id for call in said.calls)])):
+            return True
+        words = said.text + "".join(str(value) for call in said.calls for value in call.arguments.values())
+        return said.role == "assistant" and len(words) >= DISTINCTIVE
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether only the provider knows what it holds."""
+        return self.value.get("type") == "item_reference"
 
 
 class Usage(NamedTuple):
@@ -115,7 +141,7 @@ class Relay(ABC):
 
     @abstractmethod
     def go_on(self) -> bytes:
-        """That reply does not end the stream, as another follows."""
+        """That reply does not end the stream, as another follows. The client must get none of its calls."""
 
     @abstractmethod
     def end(self) -> bytes: ...
@@ -127,6 +153,10 @@ class Relay(ABC):
     @abstractmethod
     def fail(self, error: Json) -> bytes:
         """End the stream with an error's body."""
+
+    def usage_so_far(self) -> Usage:
+        """Of a reply that has not ended, if the format tells."""
+        return Usage()
 
     def keep_alive(self) -> bytes:
         return b": working\n\n"
@@ -172,6 +202,10 @@ class Wire(ABC):
         parts[0] = head + parts[0]
         parts[-1] += b"]}"
         return b",".join(parts)
+
+    def with_distinct_ids(self, values: list[Json], is_ours: IsOurs) -> list[Json]:
+        """A reply in which no call to one of the gateway's tools shares its id with another."""
+        return values
 
     def asking_for_usage(self, body: Json) -> Json:
         return body
