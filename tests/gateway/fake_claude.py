@@ -1,6 +1,6 @@
-"""Sends Claude Code's headers and has its `Bash` tool, but starts at once: `fake_claude.py [APPROVAL]`.
+"""Sends Claude Code's headers and has its `Bash` tool, but starts at once: `fake_claude.py [APPROVAL [stay]]`.
 
-With APPROVAL, it makes APPROVAL.asked before each command, and waits for that file to go.
+With APPROVAL, it makes APPROVAL.asked before each command, and waits for that file to go. `stay` does so last, too.
 """
 
 import json
@@ -22,11 +22,15 @@ def ask(messages, headers=HEADERS):
         return json.load(reply)["content"]
 
 
+def wait():
+    (asked := Path(sys.argv[1] + ".asked")).touch()
+    while asked.exists():
+        time.sleep(0.01)
+
+
 def run(call):
     if sys.argv[1:]:
-        (asked := Path(sys.argv[1] + ".asked")).touch()
-        while asked.exists():
-            time.sleep(0.01)
+        wait()
     if call["name"] != "Bash":
         Path(call["input"]["path"]).write_text("in the client's own process")
         time.sleep(0.5)
@@ -39,3 +43,5 @@ while (content := ask(history))[-1]["type"] == "tool_use":
     calls = [each for each in content if each["type"] == "tool_use"]
     results = [{"type": "tool_result", "tool_use_id": each["id"], "content": run(each)} for each in calls]
     history += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
+if sys.argv[2:]:
+    wait()

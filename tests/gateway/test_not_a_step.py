@@ -99,6 +99,49 @@ def test_a_persons_rewind_waits_for_its_conversation_to_be_taken_up_again(gatewa
     assert "MINE" in heard(model) and "Go on." in heard(model) and "touch good" not in heard(model)
 
 
+@only("chat")
+def test_nor_is_it_lost_when_another_conversation_has_followed_it(gateway, model, workspace, rewound):
+    model.script, other = ["Hello.", "Fine.", "Done."], gateway.talker()
+    other.work("A quick question.", workspace)
+    in_process("rewind", "run", 0)
+    other.work("And now?", workspace)
+    rewound.work("Go on.", workspace)
+    assert "touch good" not in heard(model) and "Go on." in heard(model)
+
+
+@only("chat")
+def test_two_tasks_that_begin_with_the_same_example_are_two_runs(model, workspace):
+    example = [{"role": "user", "content": "An example?"}, {"role": "assistant", "content": SUMMARY}]
+    model.script = [sh("touch monday"), "Done.", rewind(0), "Done."]
+    for task in ("Monday's task.", "Tuesday's task."):
+        with wrapped("chat", model.url, workspace, name=None) as gateway:
+            gateway.talker(history=example).work(task, workspace)
+    assert names(workspace) == ["monday"] and len(in_process("runs").splitlines()) == 3
+
+
+@only("chat")
+def test_a_prompt_that_was_sent_with_context_and_kept_without_is_still_carried(model, workspace, rewound):
+    model.script = ["Noted.", rewind(0, "ANOTHER"), "Done."]
+    rewound.work("NEVER TOUCH PRODUCTION <context>", workspace)
+    rewound.history[-2]["content"] = "NEVER TOUCH PRODUCTION"
+    rewound.work("Go on.", workspace)
+    assert "NEVER TOUCH PRODUCTION" in heard(model)
+
+
+@only("chat")
+def test_a_forced_call_is_a_step_only_with_the_agents_own_tools(gateway, model, workspace, rewound):
+    model.script, before = [Call("title", {}), sh("rm good")], steps()
+    for name, added in [("title", 0), ("shell", 1)]:
+        talker = gateway.talker()
+        talker.tools, talker.options = (
+            [SHELL | {"name": name}],
+            {"tool_choice": {"type": "function", "function": {"name": name}}},
+        )
+        talker.say("Another task.")
+        talker.ask()
+        assert steps() == before + added
+
+
 @pytest.mark.parametrize("by_model", [False, True])
 def test_a_prompt_that_is_typed_again_does_not_undo_a_rewind(model, workspace, rewound, by_model):
     if not by_model:

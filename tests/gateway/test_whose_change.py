@@ -132,6 +132,25 @@ def test_a_persons_rewind_is_refused_while_a_background_command_writes(model, wo
     assert "may stand in its way, unless their programs stop: server.log (in use by sleep" in told[0]
 
 
+def test_a_background_command_is_still_the_agents_after_a_restore_between_turns(model, workspace, tmp_path):
+    (workspace / "app").write_text("v1")
+    late = "(until [ -e ../go ]; do sleep 0.1; done; echo > late; touch ../done) >/dev/null 2>&1 &"
+    model.script = [bash(f"echo v2 > app; {late}"), "Done."]
+    with wrap(model, workspace, str(tmp_path / "approval"), "stay"):
+        asked = tmp_path / "approval.asked"
+        wait_for(asked.exists)
+        asked.unlink()
+        wait_for(asked.exists)
+        in_process("restore", "run", 0, "app")
+        wait_for(lambda: (workspace / "app").read_text() == "v1")
+        time.sleep(0.5)
+        (tmp_path / "go").touch()
+        wait_for((tmp_path / "done").exists)
+        asked.unlink()
+    in_process("rewind", "run", 0, "--keep-mine")
+    assert names(workspace) == ["app"]
+
+
 def test_the_clients_own_state_in_the_workspace_stays(model, workspace):
     play(model, workspace, bash("mkdir .claude; cd .claude; touch settings.local.json other"), rewind(0), "Done.")
     assert names(workspace / ".claude") == ["settings.local.json"]

@@ -8,6 +8,9 @@ from stat import S_ISREG
 from agentrewind.adapter import Change, Turn
 from agentrewind_gateway._processes import Activity, Processes
 
+_SECONDS_OF_A_TICK = 0.02
+"""A file's time comes from a coarse clock."""
+
 
 class Authors:
     """A change is someone else's if no command can have made it, and no file tool that worked names its path."""
@@ -65,10 +68,11 @@ class Authors:
 
 def _is_innocent(before: Activity, after: Activity, change: Change) -> bool:
     """An idle server wakes now and then. With no write, it can delete or move a file, but not fill one."""
-    return before.writes == after.writes and (before.turns == after.turns or all(map(_has_content, change.paths)))
+    is_someone_at_work = any(_was_written(each, before.time - _SECONDS_OF_A_TICK) for each in change.paths)
+    return before.writes == after.writes and (before.turns == after.turns or is_someone_at_work)
 
 
-def _has_content(path: str) -> bool:
+def _was_written(path: str, since: float) -> bool:
     with suppress(OSError):
-        return S_ISREG((status := os.lstat(path)).st_mode) and status.st_size > 0
+        return S_ISREG((status := os.lstat(path)).st_mode) and status.st_size > 0 and status.st_mtime >= since
     return False

@@ -52,6 +52,7 @@ class Pointer(TypedDict):
 
     starts: list[tuple[int, str]]
     """The length and `anchor` of the history, and of its `stem`."""
+    primer: int
     thread: str
     session: str | None
     writer: str
@@ -100,6 +101,8 @@ class Conversation:
     """Whether the client was shown more or less than that."""
     own_calls: set[str] = field(default_factory=set)
     """The ids of the last reply's calls to the gateway's tools, until they have been run."""
+    primer: int = 0
+    """How many of the client's items it began with. Examples and greetings among them prove nothing."""
     withdrawn: list[str] = field(default_factory=list)
     """The ids of messages that the user has edited away."""
 
@@ -110,7 +113,7 @@ class Conversation:
     @property
     def stem(self) -> int:
         """The length of the client's history up to the end of its last step."""
-        return next((at + 1 for at in reversed(range(len(self.keys))) if is_of_a_step(self.keys[at])), 0)
+        return next((at + 1 for at in reversed(range(self.primer, len(self.keys))) if is_of_a_step(self.keys[at])), 0)
 
     def shared_with(self, keys: Sequence[str]) -> int:
         return sum(takewhile(bool, map(str.__eq__, self.keys, keys)))
@@ -183,7 +186,7 @@ class Conversation:
             withdrawn=self.withdrawn,
         )
         starts = [(length, anchor(wire, self.keys[:length])) for length in sorted({self.stem, len(self.keys)} - {0})]
-        pointer = Pointer(starts=starts, thread=self.thread, session=self.session, writer=writer)
+        pointer = Pointer(starts=starts, primer=self.primer, thread=self.thread, session=self.session, writer=writer)
         messages = (each.message for each in (*self.entries, *(self.reply if with_reply else ())))
         return Context(
             [each for each in messages if each.text or each.calls or each.role != "assistant"], state, pointer
@@ -218,5 +221,6 @@ class Conversation:
             reply=[*map(entry, state["reply"])],
             is_echo_wrong=state["is_echo_wrong"],
             own_calls=set(state["own_calls"]),
+            primer=context.pointer["primer"],
             withdrawn=state["withdrawn"],
         )

@@ -189,6 +189,8 @@ class Driver:
             is_over = time.monotonic() >= self._closes_at and not self._processes.has_newcomers
             if is_over or (turn.has_queued and not self.harness.obstacle()):
                 self._close()
+                if self._processes.has_newcomers:
+                    self._open(Latest())
 
     def end(self, *, by_itself: bool) -> None:
         """The client has ended, and `by_itself` if with success."""

@@ -46,7 +46,8 @@ class Past:
         found, session = self.longest_start(request), request.hints.session
         if session and any(each["session"] == session for each in self._pointers.values()):
             return True
-        return bool(found and any(each.is_distinctive for each in request.items[: found[0]]))
+        shared = request.items[self._pointers[found[1]]["primer"] : found[0]] if found else ()
+        return any(each.is_distinctive for each in shared)
 
     def thread_of(self, checkpoint: int) -> str:
         return self._pointers[checkpoint]["thread"]
@@ -89,12 +90,12 @@ def _is_varied(head: Conversation, request: Request, shared: int) -> bool:
 
 def _has_end_of(head: Conversation, request: Request, start: int, summary: str) -> bool:
     """Whether it has something of the head's after `start`, though not all that led there."""
-    rest, known = request.items[start:], set(head.keys)
+    rest, known = request.items[start:], set(head.keys[head.primer :])
     if any(each.key in known and each.is_distinctive for each in rest) or has_summary(rest, summary):
         return True
     if holds_reply(head, request) and any(each.item.is_distinctive for each in head.reply):
         return True
-    end = head.keys[-_IN_A_ROW:]
+    end = head.keys[head.primer :][-_IN_A_ROW:]
     if len(end) == _IN_A_ROW and " ".join(end) in " ".join(request.keys[start:]):
         return True
     pattern, texts = request.client.summary, (each.content.text for each in rest if each.content.role == "user")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ class Activity(NamedTuple):
     """Equal to an earlier one only if none has written, started or ended in between."""
     turns: Mapping[int, object]
     """Equal only if none has run at all."""
+    time: float
 
 
 @dataclass
@@ -91,7 +93,7 @@ class Processes:
             calls = _WRITES.findall(_read(pid, "io"))
             # One that is on the processor may be in the middle of a write.
             writes[pid] = (writes[pid], calls or switches) if switches else object()
-        return Activity(writes, turns)
+        return Activity(writes, turns, time.time())
 
     @property
     def has_newcomers(self) -> bool:

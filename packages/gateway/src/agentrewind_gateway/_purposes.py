@@ -22,10 +22,10 @@ def guess(
     is_in_line = placed and placed.base is head
     if head.has_tools and not request.may_call:
         return "compaction" if is_in_line else "aside"
-    if request.is_forced and not placed:
-        return "aside"
     if not last:
         return "step"
+    if request.is_forced and not placed and request.tools != last.tools:
+        return "aside"
     is_same_agent = request.prompt[:_OPENING] == last.prompt[:_OPENING]
     if placed and (is_same_agent or not is_tool_out or holds_reply(head, request)):
         return "step"

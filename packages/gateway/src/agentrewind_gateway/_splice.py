@@ -27,6 +27,7 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
         scribe, base.thread, request.hints.session, bool(request.tools), ids, request.keys, digests, marked
     )
     spliced.withdrawn = base.withdrawn
+    spliced.primer = min(base.primer, base.shared_with(request.keys[: base.primer])) if known else len(items)
 
     entries = base.entries
     if not is_appended or digests[:known] != base.digests:
@@ -48,7 +49,9 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
     is_shortened = any(is_of_a_step(key) and id not in kept for id, key in zip(base.ids, base.keys, strict=True))
     if not (is_shortened or has_summary(items, summary)):
         gone = (each.id for each in entries if each.message.role == "user" and each.id == each.source)
-        spliced.withdrawn = [id for id in dict.fromkeys([*base.withdrawn, *gone]) if id not in kept]
+        # A client may add to its newest prompt, and send that plain once it has been answered.
+        if not any(at < last_reply and items[at].content.role == "user" for at in added):
+            spliced.withdrawn = [id for id in dict.fromkeys([*base.withdrawn, *gone]) if id not in kept]
         entries = _adopted(entries, base.ids, kept)
     merged = _merged(entries, ids, added, request, is_shortened)
     spliced.entries = _paired(merged) if base.has_diverged else merged
@@ -180,7 +183,9 @@ def _paired(entries: Sequence[Entry]) -> list[Entry]:
     is_opaque = False
     for run, after in zip(runs, [*runs[1:], []], strict=True):
         if run[0].message.role != "assistant":
-            paired += [each for each in run if is_opaque or each.message.answers in (None, *calls)]
+            for each in run:
+                paired += [each] * (is_opaque or each.message.answers in (None, *calls))
+                calls -= {each.message.answers}
             continue
         calls, is_opaque = _call_ids([each.item for each in run]), any(each.item.is_reference for each in run)
         if calls <= {each.message.answers for each in after}:

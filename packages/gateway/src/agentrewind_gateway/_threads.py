@@ -57,7 +57,7 @@ class Threads:
         position: Position = Token()
         if placed and placed.base.thread == self._saved_thread:
             # With no reply in it, the same history may as well be the same task again, days later.
-            position = Latest(lacks_last_step=bool(head and request.keys == head.keys and request.has_reply))
+            position = Latest(lacks_last_step=bool(head and head.stem and request.keys == head.keys))
         elif placed and (last := self._past.latest(placed.base.thread)):
             self.head = head = self._past.conversation(last[0], scribe)
             placed, position, remark = self.place(request, scribe) or placed, Latest(checkpoint=last[0]), _MEANWHILE

@@ -70,13 +70,12 @@ def bisect(
             found = bisection.bisect(
                 place, bisection.as_git_does(place, script, inf), good=good, bad=bad, progress=_tell
             )
-            history = place.history
+            suspects = pairwise(bisection.suspects(place.history, found))
+            steps = [f"{before.id}: {listing.happened(place.history, after)}" for before, after in suspects]
     if as_json:
         say_json(asdict(found))
     else:
-        say(found.summary)
-        for before, after in pairwise(bisection.suspects(history, found)):
-            say(f"{before.id}: {listing.happened(history, after)}")
+        say(found.summary, *steps)
         for kind, output in (("passing", found.good_output), ("failing", found.bad_output)):
             if output:
                 say("", f"The {kind} output:", indent(checks.shortened(output, _OUTPUT_LIMIT), "  "))

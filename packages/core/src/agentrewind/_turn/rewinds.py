@@ -162,6 +162,9 @@ class Rewinds:
         """Make that checkpoint's conversation the run's again, where it left off. No file moves."""
         run, history = self._run, self._run.history
         if history.head in (members := history.conversation(history.record(checkpoint).id)):
+            # A person has rewound this conversation while the harness had another, which then followed.
+            if not run.turn.pending and all(each.id != checkpoint for each in history.lineage(history.head)):
+                run.update_turn(lambda turn: replace(turn, pending=ContextDue(mismatch="other branch")))
             return
         last = max(number for number in members if history.checkpoints[number].kind != "probe")
         # A rewind that saved the last one has had no step after it, so the context has yet to follow.
