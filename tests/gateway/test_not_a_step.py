@@ -1,5 +1,6 @@
 """Requests that do not simply add to the conversation, and clients that are out of the ordinary."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +63,15 @@ def test_an_old_result_that_the_client_clears_is_cleared(model, workspace, rewou
     rewound.history[2]["content"], rewound.system, model.script = "[cleared]", "It is noon.", ["Done."]
     rewound.work("Go on.", workspace)
     assert all(each in heard(model) for each in ("[cleared]", "It is noon.", "LESSON")) and "RUINED" not in heard(model)
+
+
+def test_an_abandoned_call_that_the_client_shortens_does_not_come_back_without_its_result(model, workspace, rewound):
+    rewound.history, model.script = (
+        json.loads(json.dumps(rewound.history).replace("touch bad # RUINED", "CUT")),
+        ["Done."],
+    )
+    rewound.work("Go on.", workspace)
+    assert "LESSON" in heard(model) and "CUT" not in heard(model)
 
 
 def test_editing_an_earlier_message_moves_no_file_and_the_model_is_told(model, workspace, rewound):

@@ -126,13 +126,9 @@ def test_the_command_shows_progress_and_says_what_it_found(run, workspace):
         assert (found["last_good"], found["first_bad"]) == (None, None)
 
 
-def test_the_command_can_name_a_restore_as_the_step(run, workspace):
-    run.checkpoint()
-    (workspace / "needed").touch()
-    run.checkpoint()
-    run.restore(0, ["needed"])
-    run.checkpoint()
-    assert "the user restored" in agentrewind("bisect", "run", "--good", 1, "--", "test", "-e", "needed").stdout
+def test_the_command_can_name_a_step_that_changed_many_files(run, workspace):
+    play(run, workspace, "touch $(seq 30)")
+    assert "changed: 1, " in agentrewind("bisect", "run", "--", "test ! -e 7").stdout
 
 
 def test_a_run_without_a_checkpoint_has_nothing_to_search(run):
