@@ -35,14 +35,14 @@ class Authors:
             links = [os.path.realpath(each) for each in paths or () if each.isprintable()]
             names = [*filter(None, map(os.path.basename, [*(paths or ()), *links]))]
             self._out[call] = names if paths is not None and self._processes.sees_agent else None
-        self._processes.has_calls_out = bool(self._out)
+        self._processes.expect_commands(bool(self._out))
 
     def take_back(self, calls: Collection[str] | None = None) -> None:
         """They have their results, or never will. None is all."""
         if gone := self._out.keys() & (self._out if calls is None else calls):
-            self._processes.activity()
             self._out = {call: names for call, names in self._out.items() if call not in gone}
-            self._processes.has_calls_out, self._is_clear = bool(self._out), False
+            self._processes.expect_commands(bool(self._out))
+            self._is_clear = False
 
     def look(self, turn: Turn) -> None:
         """Call it often. While a command works it reads no file, so that no half-built state is saved."""

@@ -237,7 +237,8 @@ class Exchange:
 
     async def _keep_alive(self, relay: Relay) -> None:
         """Not while only the upstream is slow to begin, as its status and headers could then not be passed on."""
-        with suppress(ConnectionError):
+        # The second is for a stream that has just ended.
+        with suppress(ConnectionError, RuntimeError):
             while True:
                 await asyncio.sleep(SECONDS_OF_SILENCE / 2)
                 is_silent = time.monotonic() - self._quiet_since >= SECONDS_OF_SILENCE
@@ -252,7 +253,9 @@ class Exchange:
             await self._stream.write(data)
 
     async def _ended(self, data: bytes) -> web.StreamResponse:
-        await self._write(data)
+        await self._write(b"")
+        # Now, and not after the session has tidied up in its thread.
+        await self._stream.write_eof(data)
         return self._stream
 
 

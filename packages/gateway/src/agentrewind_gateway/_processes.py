@@ -41,11 +41,13 @@ class Processes:
     def __init__(self, marker: str) -> None:
         """A process that has lost its parent is known by `marker` in its environment."""
         self.root: int | None = None
-        self.has_calls_out = False
+        self._has_calls_out = self._had_calls_out = False
+        """Now, and at any time since the last scan."""
         self._marker = marker.encode()
         self._agent: int | None = None
         self._late_helpers: tuple[str, ...] = ()
         self._members: dict[int, _Member] = {}
+        self._last_ids: list[bytes] = []
         self._listed: set[tuple[int, int]] = set()
 
     @property
@@ -54,7 +56,7 @@ class Processes:
 
     @property
     def has_agent_ended(self) -> bool:
-        return self._agent is not None and not _stat(self._agent)
+        return self._agent is not None and not os.path.exists(f"/proc/{self._agent}")
 
     @property
     def program(self) -> str | None:
@@ -71,6 +73,10 @@ class Processes:
             self._agent = owner
             for member in self._members.values():
                 member.kind = "client"
+
+    def expect_commands(self, has_calls_out: bool) -> None:
+        self._has_calls_out = has_calls_out
+        self._had_calls_out |= has_calls_out
 
     def begin_step(self) -> None:
         for member in self._members.values():
@@ -123,6 +129,19 @@ class Processes:
                         yield pid, os.path.relpath(file.path, directory)
 
     def _scan(self) -> None:
+        # Most often no process has started. One that has its id may take until the next look to be listed.
+        self._last_ids = [*self._last_ids[-2:], _read("sys", "kernel/ns_last_pid")]
+        if self._listed and self._last_ids[0] and self._last_ids.count(self._last_ids[0]) == 3:
+            self._members = {pid: each for pid, each in self._members.items() if os.path.exists(f"/proc/{pid}")}
+        else:
+            self._list()
+        self._had_calls_out = self._has_calls_out
+        for pid, member in self._members.items():
+            # It has its own name only some time after it has started.
+            if member.kind != "client" and member.is_recent and self._is_late_helper(pid):
+                member.kind = "client"
+
+    def _list(self) -> None:
         listed: set[tuple[int, int]] = set()
         with suppress(FileNotFoundError), os.scandir("/proc") as entries:
             listed = {(int(each.name), each.inode()) for each in entries if each.name.isdigit()}
@@ -132,17 +151,13 @@ class Processes:
         self._listed = listed if self.root else set()
         while new:
             self._admit(next(iter(new)), new)
-        for pid, member in self._members.items():
-            # It has its own name only some time after it has started.
-            if member.kind != "client" and member.is_recent and self._is_late_helper(pid):
-                member.kind = "client"
 
     def _admit(self, pid: int, new: dict[int, int]) -> None:
         if (parent := new.pop(pid)) in new:
             self._admit(parent, new)
         above = self._members.get(parent)
         if pid not in self._members and (above or pid == self.root or self._marker in _read(pid, "environ")):
-            is_helper = pid == self.root or (above and above.kind != "command" and not self.has_calls_out)
+            is_helper = pid == self.root or (above and above.kind != "command" and not self._had_calls_out)
             self._members[pid] = _Member(parent, "helper" if is_helper else "command")
 
     def _is_late_helper(self, pid: int) -> bool:
@@ -156,7 +171,7 @@ class Processes:
         return None
 
 
-def _read(pid: int, name: str) -> bytes:
+def _read(pid: int | str, name: str) -> bytes:
     """Empty if the process has gone."""
     with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
         return file.read()
