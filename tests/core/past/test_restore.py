@@ -233,7 +233,7 @@ def test_an_undo_that_a_killed_agent_left_queued_is_not_aimed_at_a_later_restore
         model.gets("rewind", checkpoint=0, lesson="No.")
         model.sh("touch later")
         in_process("undo", "run")
-        patch.setattr("agentrewind._turn.turn._apply_queued", lambda run: None)
+        patch.setattr("agentrewind._turn.turn._apply_queued", lambda *_: None)
     in_process("restore", "run", 0, "later")
     with model.harness.open("run", workspace) as turn:
         turn.before_model()

@@ -54,12 +54,14 @@ class Codex:
     wire = "responses"
     variables = (("OPENAI_API_KEY", KEY),)
     model = ()
+    # Its sandbox can leave a `.git` in each directory that it may write to, and in /tmp other tests would find that.
+    limit = ("-c", "sandbox_workspace_write.exclude_slash_tmp=true")
 
     def __init__(self):
         self.program = installed("agents/lib/*/site-packages/codex_cli_bin/bin/codex")
 
     def start(self, text, *more, sandbox="workspace-write"):
-        return [self.program, *self.model, "exec", "--sandbox", sandbox, *more, text]
+        return [self.program, *self.model, *self.limit, "exec", "--sandbox", sandbox, *more, text]
 
     def resume(self, text):
         return self.start(text, "resume", "--last")
@@ -73,7 +75,15 @@ class Codex:
     def interactive(self, scene):
         (scene.home / ".codex").mkdir()
         (scene.home / ".codex/config.toml").write_text(f'[projects."{scene.workspace}"]\ntrust_level = "trusted"\n')
-        return [self.program, *self.model, "--sandbox", "workspace-write", "--ask-for-approval", "on-request"]
+        return [
+            self.program,
+            *self.model,
+            *self.limit,
+            "--sandbox",
+            "workspace-write",
+            "--ask-for-approval",
+            "on-request",
+        ]
 
     ready, question = r"for shortcuts", "Would you like to"
 

@@ -152,13 +152,11 @@ def test_a_failed_check_goes_back_to_the_model_and_gets_no_key(client, scene, st
 
 @only_codex
 def test_checks_and_services_run_in_codexs_sandbox(client, scene, tmp_path):
-    # Codex lets its commands write to /tmp, where the scratch home is.
-    limit = ["-c", "sandbox_workspace_write.exclude_slash_tmp=true"]
     trespass = "touch {0}-inside; touch ~/{0}-outside"
     config = f"checks: ['{trespass.format('check')}; true']\nservices: ['{trespass.format('service')}; exec sleep 99']"
     (tmp_path / "config.yaml").write_text(config)
     scene.options += ["--config", tmp_path / "config.yaml"]
-    scene.play(client.start("Do the task.", *limit), client.sh("ls"), "Done.")
+    scene.play(client.start("Do the task."), client.sh("ls"), "Done.")
     assert sorted(each.name for each in scene.workspace.glob("*-inside")) == ["check-inside", "service-inside"]
     assert not list(scene.home.glob("*-outside"))
 
@@ -167,7 +165,8 @@ def test_checks_and_services_run_in_codexs_sandbox(client, scene, tmp_path):
 def test_a_rewind_leaves_the_mount_points_of_codexs_sandbox(client, scene):
     trying = "until [ -e ../go ]; do sleep 0.1; done; mkdir -p .codex; touch .codex/hook; touch ../tried"
     wait = client.sh("touch ../go; until [ -e ../tried ]; do sleep 0.1; done")
-    scene.play(client.start("Do the task."), client.sh(trying, yield_time_ms=500), rewind(0), wait, "Done.")
+    command = client.start("Do the task.", "--add-dir", scene.workspace.parent)
+    scene.play(command, client.sh(trying, yield_time_ms=500), rewind(0), wait, "Done.")
     assert not (scene.workspace / ".codex/hook").exists()
     assert ".codex" not in in_process("log", "run").replace("-p .codex", "").replace(".codex/hook", "")
 

@@ -23,7 +23,7 @@ from agentrewind_gateway._clients.client import (
 
 _PROVIDER = "agentrewind"
 _SANDBOXES = ("read-only", "workspace-write", "danger-full-access")
-_MOUNT_POINTS = (".agents", ".aws", ".codex")
+_MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
 _KNOWN_TOOL = re.compile(
     r"exec_command|write_stdin|shell(_command)?|local_shell_call|apply_patch|view_image|update_plan|wait|"
     r"request_user_input\w*|(get|create|update)_goal|(multi_agent_v1|collaboration|clock)[._]\w+"
