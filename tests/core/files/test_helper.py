@@ -81,7 +81,8 @@ def test_each_open_run_has_its_own_helper_and_few_stay_with_no_zombie(tmp_path):
 
 def test_a_run_does_not_wait_for_the_scan_of_another(workspace, outside, tmp_path):
     os.mkfifo(gate := tmp_path / "gate")
-    held = f"import os; real = os.listdir; os.listdir = lambda path: open({str(gate)!r}).read() or real(path)"
+    wait = f"setattr(os, 'listdir', real) or open({str(gate)!r}).read()"
+    held = f"import os; real = os.listdir; os.listdir = lambda path: {wait} or real(path)"
     with in_next_helper(held), ThreadPoolExecutor(1) as pool:
         slow = pool.submit(turn, workspace)
         with open(gate, "w"), Run.open("other", outside, tmp_path / "other") as other:

@@ -13,7 +13,7 @@ from tests.core.files.support import Agent, commit, git, identities, linux_only,
 from tests.core.files.test_helper import eventually
 
 
-@pytest.fixture(params=["own", "packed", "sha256", "index 4", "linked", "subdirectory", "submodule"])
+@pytest.fixture(params=["own", "packed", "sha256", "index 4", "linked", "subdirectory", "empty", "submodule"])
 def layout(request, workspace, tmp_path):
     """The directory that the agent works in, where `first` is committed."""
     kind, top = request.param, tmp_path / "top"
@@ -21,6 +21,13 @@ def layout(request, workspace, tmp_path):
         repository(workspace)
         commit(workspace, {"part/first": "1"})
         return workspace / "part"
+    if kind == "empty":
+        # A sandbox may leave these behind, and git looks past them.
+        repository(workspace)
+        commit(workspace, {"part/inner/first": "1"})
+        (workspace / "part/.git").mkdir()
+        (workspace / "part/inner/.git").mkdir()
+        return workspace / "part/inner"
     if kind == "linked":
         repository(top)
         git(top, "worktree", "add", "-b", "work", workspace)

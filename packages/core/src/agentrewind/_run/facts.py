@@ -104,7 +104,7 @@ def _fates(files: Files, writes: Writes, paths: Sequence[bytes]) -> tuple[Listed
     workspace, *outside = writes.files
     unique = {git.directory_of(path) or path for path in paths}
     gone = {path for path in unique if not files.trees.lookup(workspace.goal, path)}
-    if outside and not files.trees.lookup(workspace.present, b".git"):
+    if outside and not git.dot_git(files.trees, workspace.present):
         gone.discard(b".git")
     unique.update(b".git" for plan in outside if any(changes.visible(files.trees, plan.changes)))
     return listed(files.names(unique - gone)), listed(files.names(gone))

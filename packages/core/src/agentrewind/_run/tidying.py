@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cache
-from pathlib import Path
 from shlex import quote
 
-from agentrewind._environment.files import changes, partial
+from agentrewind._environment.files import changes, git, git_outside, partial
 from agentrewind._environment.files.goal import Goal
 from agentrewind._environment.files.named_files import NamedFiles
 from agentrewind._environment.files.snapshot import WORKSPACE
@@ -72,7 +71,7 @@ class Tidying:
             raise RewindError("Git's HEAD has moved meanwhile.")
         if self._jobs and (not self._stillness or self._stillness != run.activity.processes.stillness(self._jobs)):
             raise RewindError("It may be the work of the agent's background processes.")
-        indexes = [*{join(git, b"index") for git in gits}.intersection(leaves)]
+        indexes = [*{join(each, b"index") for each in gits}.intersection(leaves)]
         try:
             while paths:
                 goal = partial.restored(now, then, [*_whole(paths, leaves), *indexes], files.contents, undoes=False)
@@ -108,7 +107,7 @@ class Tidying:
 
         @cache
         def is_repository(directory: bytes) -> bool:
-            old, new = (side.trees.lookup(side.snapshot.workspace, join(directory, b".git")) for side in (then, now))
+            old, new = (git.dot_git(side.trees, side.snapshot.workspace, directory) for side in (then, now))
             return bool(old or (new and not is_directory(new)))
 
         def repositories(directories: Iterable[bytes]) -> list[bytes]:
@@ -161,7 +160,7 @@ def _below(tops: Container[bytes], path: bytes) -> bytes:
 
 
 def _is_in_repository(directory: str) -> bool:
-    return any((each / ".git").exists() for each in Path(directory).parents)
+    return git_outside.top_of(os.fsencode(os.path.dirname(directory))) is not None
 
 
 def _unignored(sandbox: Sandbox, top: bytes, paths: Sequence[bytes]) -> list[bytes]:

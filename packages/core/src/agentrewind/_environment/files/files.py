@@ -203,7 +203,7 @@ class Files:
             return self._roots[key].capture(full=full, only=only, hold=hold, restored=goal)
 
         trees = {WORKSPACE: tree(WORKSPACE, self._settings.rules)}
-        pointer = self.trees.lookup(trees[WORKSPACE], b".git")
+        pointer = git.dot_git(self.trees, trees[WORKSPACE])
         root = self._roots[WORKSPACE]
         is_new = pointer != self._git_pointer or (not self._worktree and (full or pointer))
         if self._sandbox.is_local and root.tree and not is_directory(pointer) and is_new:

@@ -26,6 +26,12 @@ def directory_of(path: bytes) -> bytes | None:
     return path[: start + len(b".git")] if start >= 0 else None
 
 
+def dot_git(trees: Trees, root: Entry | None, directory: bytes = b"") -> Entry | None:
+    """A directory's `.git`. Git looks past an empty one, such as a sandbox leaves where it had a mount."""
+    entry = trees.lookup(root, join(directory, b".git"))
+    return None if is_directory(entry) and not trees.listing(entry) else entry
+
+
 def split_worktree(private: bytes) -> tuple[bytes, bytes]:
     """The repository's git directory, and the worktree's own part of it, which is all of it for the main one."""
     linked = re.fullmatch(rb"(.+)/(worktrees/[^/]+)", private, re.DOTALL)

@@ -174,7 +174,7 @@ class GitGoal:
 
     def _prefix(self) -> bytes:
         """The workspace's path in the repository that it is a subdirectory of."""
-        if self._trees.lookup(self._target.workspace, b".git"):
+        if git.dot_git(self._trees, self._target.workspace):
             return b""
         top = git_outside.top_of(os.path.dirname(self._workspace))
         return self._workspace[len(top or self._workspace) :].lstrip(b"/")

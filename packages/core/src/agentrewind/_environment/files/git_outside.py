@@ -36,11 +36,17 @@ def find(workspace: bytes, source: Source) -> bytes | None:
 
 
 def top_of(workspace: bytes) -> bytes | None:
-    """The nearest directory with a `.git`."""
-    while not os.path.exists(workspace + b"/.git"):
+    """The nearest directory with a `.git`, other than an empty one."""
+    while not _has_git(workspace):
         if workspace == (workspace := os.path.dirname(workspace)):
             return None
     return workspace
+
+
+def _has_git(directory: bytes) -> bool:
+    with suppress(OSError), os.scandir(directory + b"/.git") as entries:
+        return any(entries)
+    return os.path.exists(directory + b"/.git")
 
 
 def rules(own: bytes) -> list[Rule]:

@@ -56,7 +56,7 @@ class ScratchCopy:
         self._copier = self._stack.enter_context(closing(copier))
         self._require_space(self._copier.size())
         self._rules, self._worktree = present.rules, present.worktree
-        self._is_top_of_git = self._trees.lookup(present.workspace, b".git") is not None
+        self._is_top_of_git = git.dot_git(self._trees, present.workspace) is not None
         self._git_files = self._captured(present.trees[self._git_directory]) if self._worktree else set()
         self._lay_out(None)
         self._root = self._stack.enter_context(closing(Root(self._resources, self.path, present.rules, self._scan)))

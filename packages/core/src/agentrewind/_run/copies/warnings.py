@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from agentrewind._environment.files import git_outside
 from agentrewind._environment.files.own_git import lacks_head
 from agentrewind._run.copies import strays
 from agentrewind._run.live import LiveRun
@@ -28,8 +29,7 @@ def warnings(run: LiveRun) -> Iterator[str]:
 
 def _about_the_place(run: LiveRun) -> Iterator[str]:
     here = Path(run.workspace)
-    outer = next((each for each in here.parents if (each / ".git").exists()), None)
-    if outer and not (here / ".git").exists():
+    if (outer := git_outside.top_of(bytes(here))) and outer != bytes(here):
         yield f"It has no .git of its own, so git commands there would act on the repository in {shown(outer)}."
     if lacks_head(here / ".git"):
         yield "Git has since pruned the commit that was checked out, so check out another. The files are whole."
