@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.gateway.support import wrapped
-from tests.script import ScriptedModel
+from tests.script import ScriptedModel, rewind, sh
 
 
 @pytest.fixture(params=["chat", "responses", "anthropic"])
@@ -28,3 +28,11 @@ def start(wire, model, workspace):
 @pytest.fixture
 def gateway(start):
     return start()
+
+
+@pytest.fixture
+def rewound(gateway, model, workspace):
+    """A client whose history has an abandoned step."""
+    model.script, talker = [sh("touch good"), sh("touch bad # RUINED"), rewind(1, "LESSON"), "Done."], gateway.talker()
+    talker.work("Do the task.", workspace)
+    return talker

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,7 +16,9 @@ import pytest
 from agentrewind import RewindError
 from agentrewind_gateway._upstream import upstreams
 from tests.command import COMMAND, agentrewind, in_process
-from tests.gateway.support import wait_for
+from tests.core.files.support import git
+from tests.gateway.support import log, names, only, wait_for
+from tests.script import Call, rewind
 
 NOWHERE = "http://127.0.0.1:9/v1"
 BOTH = ["--upstream", NOWHERE, "--anthropic-upstream", NOWHERE]
@@ -180,3 +183,22 @@ def test_in_a_terminal_ctrl_c_arrives_once_and_a_command_that_stops_gives_the_sh
         os.close(terminal)
         wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
         os.waitpid(pid, 0)
+
+
+@only("anthropic")
+def test_under_codex_a_mount_point_is_covered_once_it_has_something_in_it(wrap, model, workspace, tmp_path):
+    (tmp_path / "bin/codex").write_text(f"#!/bin/sh\nexec {sys.executable} {Path(__file__).parent}/fake_claude.py")
+    commit = "git add a; git -c user.name=a -c user.email=a@example.com commit -qm"
+
+    def play(*commands, back_to):
+        model.script = [*(Call("Bash", {"command": each}) for each in commands), rewind(back_to), "Done."]
+        done = wrap("--name", "run", "--upstream", model.url, "--anthropic-upstream", model.url, "--", "codex")
+        assert done.returncode == 0, done.stderr
+
+    play("mkdir .git .codex; touch x", back_to=0)
+    assert names(workspace) == [".codex", ".git"] and ".codex" not in model.conversations[-1][-1].text
+    start = len(log()["checkpoints"])
+    play(f"git init -q; echo 1 > a; {commit} good", f"echo 2 > a; {commit} bad", back_to=start + 1)
+    assert git(workspace, "log", "--format=%s") == "good"
+    play("rm -r .git; mkdir .git; touch .codex/hook", back_to=len(log()["checkpoints"]))
+    assert git(workspace, "log", "--format=%s") == "good" and not (workspace / ".codex/hook").exists()

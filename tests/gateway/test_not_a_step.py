@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.command import in_process
-from tests.gateway.support import for_good, heard, log, names, only, wait_for, wrapped
+from tests.gateway.support import heard, log, names, only, wait_for, wrapped
 from tests.gateway.talkers import SHELL
 from tests.gauge import Gauge
 from tests.script import LIST, Call, give_up, meanwhile, rewind, sh
@@ -18,14 +18,6 @@ SUMMARY = "So far, the agent has made the file called good, and nothing else."
 
 def steps():
     return [each["kind"] for each in log()["checkpoints"]].count("step")
-
-
-@pytest.fixture
-def rewound(gateway, model, workspace):
-    """A client whose history has an abandoned step."""
-    model.script, talker = [sh("touch good"), sh("touch bad # RUINED"), rewind(1, "LESSON"), "Done."], gateway.talker()
-    talker.work("Do the task.", workspace)
-    return talker
 
 
 def test_a_title_passes_as_it_came(gateway, model, rewound):
@@ -74,51 +66,6 @@ def test_an_abandoned_call_that_the_client_shortens_does_not_come_back_without_i
     assert "LESSON" in heard(model) and "CUT" not in heard(model)
 
 
-def test_editing_an_earlier_message_moves_no_file_and_the_model_is_told(model, workspace, rewound):
-    earlier, first = list(rewound.history), model.conversations[-1]
-    model.script = [sh("touch later"), "Done."]
-    rewound.work("WITHDRAWN", workspace)
-    seen = []
-    rewound.history, model.script = (
-        earlier,
-        [meanwhile(lambda: seen.extend(names(workspace)), rewind(5, "Back.")), "Done."],
-    )
-    rewound.work("EDITED", workspace)
-    assert seen == ["good", "later"]
-    assert model.conversations[-2][: len(first)] == first
-    assert "Checkpoint 5 has the files that match" in model.conversations[-2][-1].text
-    assert names(workspace) == ["good"]
-    assert "EDITED" in heard(model) and "WITHDRAWN" not in heard(model) + heard(model, -2)
-
-
-def test_a_new_conversation_starts_afresh_and_the_old_one_can_be_taken_up_again(gateway, model, workspace, rewound):
-    model.script = [sh("touch other"), rewind(1), "Done.", rewind(0, "ANOTHER"), "Done."]
-    gateway.talker().work("Another task.", workspace)
-    assert "LESSON" not in heard(model) and "no checkpoint 1" in heard(model)
-    rewound.work("Where were we?", workspace)
-    assert "LESSON" in heard(model, -2) and "Another conversation has had the files" in heard(model, -2)
-    assert "RUINED" not in heard(model, -2) and "Another task" not in heard(model, -2)
-    assert names(workspace) == ["other"]
-
-
-def test_a_persons_rewind_waits_for_its_conversation_to_be_taken_up_again(gateway, model, workspace, rewound):
-    in_process("rewind", "run", 0, "--lesson", "MINE")
-    model.script = ["Hello.", "Done."]
-    gateway.talker().work("A quick question.", workspace)
-    rewound.work("Go on.", workspace)
-    assert "MINE" in heard(model) and "Go on." in heard(model) and "touch good" not in heard(model)
-
-
-@only("chat")
-def test_nor_is_it_lost_when_another_conversation_has_followed_it(gateway, model, workspace, rewound):
-    model.script, other = ["Hello.", "Fine.", "Done."], gateway.talker()
-    other.work("A quick question.", workspace)
-    in_process("rewind", "run", 0)
-    other.work("And now?", workspace)
-    rewound.work("Go on.", workspace)
-    assert "touch good" not in heard(model) and "Go on." in heard(model)
-
-
 @only("chat")
 def test_two_tasks_that_begin_with_the_same_example_are_two_runs(model, workspace):
     example = [{"role": "user", "content": "An example?"}, {"role": "assistant", "content": SUMMARY}]
@@ -150,19 +97,6 @@ def test_a_forced_call_is_a_step_only_with_the_agents_own_tools(gateway, model, 
         talker.say("Another task.")
         talker.ask()
         assert steps() == before + added
-
-
-@pytest.mark.parametrize("by_model", [False, True])
-def test_a_prompt_that_is_typed_again_does_not_undo_a_rewind(model, workspace, rewound, by_model):
-    if not by_model:
-        in_process("rewind", "run", 0)
-    model.script = [*[rewind(0, "ANOTHER")] * by_model, for_good(503, "Busy."), "Done."]
-    with pytest.raises(Exception, match="Busy"):
-        rewound.work("Try agian.", workspace)
-    rewound.history.pop()
-    rewound.work("Try again.", workspace)
-    assert "touch good" not in heard(model) and "is complete" in heard(model)
-    assert model.conversations[-1][-1].text == "Try again."
 
 
 @only("chat", "responses")

@@ -66,6 +66,7 @@ class _State(TypedDict):
     has_tools: bool
     is_echo_wrong: bool
     own_calls: list[str]
+    summed_up: int
     withdrawn: list[str]
 
 
@@ -103,6 +104,8 @@ class Conversation:
     """The ids of the last reply's calls to the gateway's tools, until they have been run."""
     primer: int = 0
     """How many of the client's items it began with. Examples and greetings among them prove nothing."""
+    summed_up: int = 0
+    """The length of the client's history up to the end of a summary in it."""
     withdrawn: list[str] = field(default_factory=list)
     """The ids of messages that the user has edited away."""
 
@@ -112,8 +115,9 @@ class Conversation:
 
     @property
     def stem(self) -> int:
-        """The length of the client's history up to the end of its last step."""
-        return next((at + 1 for at in reversed(range(self.primer, len(self.keys))) if is_of_a_step(self.keys[at])), 0)
+        """The length of the client's history up to the end of its last step, or of the summary that stands for that."""
+        ends = (at + 1 for at in reversed(range(self.primer, len(self.keys))) if is_of_a_step(self.keys[at]))
+        return max(next(ends, 0), self.summed_up)
 
     def shared_with(self, keys: Sequence[str]) -> int:
         return sum(takewhile(bool, map(str.__eq__, self.keys, keys)))
@@ -183,6 +187,7 @@ class Conversation:
             has_tools=self.has_tools,
             is_echo_wrong=self.is_echo_wrong,
             own_calls=sorted(self.own_calls),
+            summed_up=self.summed_up,
             withdrawn=self.withdrawn,
         )
         starts = [(length, anchor(wire, self.keys[:length])) for length in sorted({self.stem, len(self.keys)} - {0})]
@@ -222,5 +227,6 @@ class Conversation:
             is_echo_wrong=state["is_echo_wrong"],
             own_calls=set(state["own_calls"]),
             primer=context.pointer["primer"],
+            summed_up=state["summed_up"],
             withdrawn=state["withdrawn"],
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agentrewind import RewindError
 from agentrewind.adapter import Latest, Message, Position, PreparedRun, ToolCall, Turn, Verdict, saved_run, tool_schemas
 from agentrewind_gateway._authors import Authors
-from agentrewind_gateway._clients.client import Client
+from agentrewind_gateway._clients.client import Client, Launch
 from agentrewind_gateway._harness import Gateway
 from agentrewind_gateway._processes import Processes
 from agentrewind_gateway._request import Request
@@ -65,12 +65,12 @@ class Driver:
         self,
         run: PreparedRun,
         settings: Settings,
-        protected: Sequence[str],
+        launch: Launch,
         secrets: Secrets,
         processes: Processes,
         subagents: Subagents,
     ) -> None:
-        self.run, self._settings, self._protected, self._secrets = run, settings, protected, secrets
+        self.run, self._settings, self._launch, self._secrets = run, settings, launch, secrets
         self._processes, self._subagents = processes, subagents
         self.harness = Gateway(settings.directory, processes, subagents)
         self.has_saved = False
@@ -222,7 +222,8 @@ class Driver:
             self.harness,
             store=self._settings.store,
             config=self._config,
-            protected=self._protected,
+            protected=self._launch.protected,
+            mount_points=self._launch.mount_points,
             details={"usage": asdict(self.spent)},
             withheld=self._secrets.variables,
         )

@@ -77,9 +77,9 @@ class Gateway(Harness):
         shown = {each.id for each in context.transcript}
         entries = then.entries + then.reply * any(each.id in shown for each in then.reply)
         # A prompt that the user has edited away since then is not to be answered after all.
-        answered = max(
-            (at for at, each in enumerate(entries) if each.message.role == "assistant"), default=len(entries)
-        )
+        # With no native calls, it may be the client itself that writes its only prompt anew for each step.
+        replies = (at for at, each in enumerate(entries) if each.message.role == "assistant")
+        answered = max(replies, default=0 if present.has_tools else len(entries))
         entries[answered:] = [each for each in entries[answered:] if each.id not in present.withdrawn]
         # The system prompt is the client's to vary, and in Codex it holds the tools.
         prompt = _prompt(present.entries)[: len(_prompt(entries))]

@@ -153,13 +153,19 @@ class Session:
                 run.drop_if_unused()
 
     def _use(self, name: str) -> None:
-        settings, protected = self._settings, self._launch.protected
+        settings, launch = self._settings, self._launch
         config = settings.config_of(name)
         run = PreparedRun.prepare(
-            name, settings.workspace, NAME, store=settings.store, config=config, protected=protected
+            name,
+            settings.workspace,
+            NAME,
+            store=settings.store,
+            config=config,
+            protected=launch.protected,
+            mount_points=launch.mount_points,
         )
         self._prepared.append(run)
-        self.driver = Driver(run, settings, protected, self._secrets, self.processes, self._subagents)
+        self.driver = Driver(run, settings, launch, self._secrets, self.processes, self._subagents)
         self._threads = Threads(run, self.driver.harness.writer)
 
     def _place(self, request: Request, scribe: Scribe) -> Placement | None:
@@ -170,7 +176,8 @@ class Session:
     def _purpose(self, request: Request, placed: Placement | None, port: int) -> Purpose:
         head, hinted, has_ended = self._threads.head, request.hints.purpose, self.processes.has_agent_ended
         is_in_line = head and placed and placed.base is head and head.session == request.hints.session
-        sender = self.processes.sender(port) if hinted in (None, "step") and not is_in_line else "agent"
+        is_agents = (is_in_line and (request.has_reply or not hinted)) or hinted not in (None, "step")
+        sender = "agent" if is_agents else self.processes.sender(port)
         # A second session of a known client, such as a fork, works on the files beside the first.
         if sender != "agent" and (hinted or sender == "command"):
             return "subagent" if hinted else "aside"

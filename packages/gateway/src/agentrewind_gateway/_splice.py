@@ -35,6 +35,9 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
         entries = [_edited(each, edited[each.id], scribe) if each.id in edited else each for each in entries]
 
     new = [index for index in range(known if is_appended else 0, len(items)) if index not in matches]
+    summaries = [index + 1 for index in new if is_summary(items[index], request, summary)]
+    is_still_summed_up = request.keys[: base.summed_up] == base.keys[: base.summed_up]
+    spliced.summed_up = max(summaries, default=base.summed_up if is_still_summed_up else 0)
     added = {index: [scribe.entry(ids[index], ids[index], items[index])] for index in new}
     if echo and (reply := _as_received(base, items[echo[0] :], len(echo), scribe)) is not None:
         added |= {index: [] for index in echo} | {echo[0]: [each._replace(source=ids[echo[0]]) for each in reply]}
@@ -60,6 +63,13 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
 
 def has_summary(items: Sequence[Item], summary: str) -> bool:
     return bool(summary) and any(summary in each.content.text for each in items if each.content.role != "tool")
+
+
+def is_summary(item: Item, request: Request, summary: str) -> bool:
+    said, pattern = item.content, request.client.summary
+    if said.role == "user" and pattern and pattern.search(said.text):
+        return True
+    return said.role != "assistant" and has_summary([item], summary)
 
 
 def holds_reply(base: Conversation, request: Request) -> bool:

@@ -68,8 +68,20 @@ class Threads:
 
         conversation = splice(placed.base if placed else Conversation(scribe), request, scribe, self.summary)
         if head and placed and placed.checkpoint is not None:
-            kept, typed = set(conversation.ids), (each.id for each in head.entries if each.message.role == "user")
+            # What a rewind has brought back from before a summary was not there for the user to edit.
+            kept, had = set(conversation.ids), set(head.ids)
+            typed = (each.id for each in head.entries if each.message.role == "user" and each.id in had)
             conversation.withdrawn = [id for id in dict.fromkeys([*head.withdrawn, *typed]) if id not in kept]
             remark = _GONE_BACK.format(placed.checkpoint)
+        elif head and placed and _drops_calls(conversation, head) and (last := self._past.latest(head.thread)):
+            remark = _GONE_BACK.format(last[0])
         self.head, self.summary = conversation, ""
         return Step(request, conversation, position, remark)
+
+
+def _drops_calls(conversation: Conversation, head: Conversation) -> bool:
+    """Whether a prompt has been edited away together with calls that the client may have run."""
+    calls = {call.id for each in head.reply for call in each.message.calls}
+    if not calls or set(conversation.withdrawn) <= set(head.withdrawn):
+        return False
+    return calls.isdisjoint(each.message.answers for each in conversation.entries)

@@ -1,5 +1,6 @@
 """The files, the processes and the parts of one run, saved and restored as one."""
 
+import os
 import select
 import sys
 import time
@@ -60,7 +61,8 @@ class RolledBack(RewindError):
 def files_of(store: Store, run: RunRow, sandbox: Sandbox, config: "RewindConfig", progress: Progress) -> Files:
     rules = [*rules_for(config.exclude, sandbox), *sandbox.rules([*run.settings.protected, str(lock.directory())])]
     scan = ScanSettings(config.max_files, config.max_bytes, config.journal)
-    return Files(store, run.id, sandbox, FileSettings(rules, config.mtimes != "exact", scan), progress)
+    settings = FileSettings(rules, config.mtimes != "exact", scan, [*map(os.fsencode, run.settings.mount_points)])
+    return Files(store, run.id, sandbox, settings, progress)
 
 
 class Environment:

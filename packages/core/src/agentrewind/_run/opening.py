@@ -42,6 +42,7 @@ class Opener:
     protected: Iterable[PathName] = ()
     rebinds: bool = False
     """Whether the run is on its way to this workspace, in a fork, a pull or a move."""
+    mount_points: Iterable[str] = ()
 
 
 class WorkspaceBusy(RewindError):
@@ -161,6 +162,7 @@ def enrol(
             saved,
             config=config.model_dump(mode="json", exclude_defaults=True),
             protected=tuple(sorted({*saved.protected, *map(real_path, opener.protected)})),
+            mount_points=tuple(sorted({*saved.mount_points, *opener.mount_points})),
             container=saved.container if opener.rebinds else sandbox.settings,
             is_unvetted=saved.is_unvetted and not (opener.harness or given),
         )

@@ -160,6 +160,8 @@ class RunSettings:
     """The adapter's own JSON, for resuming."""
     details_were_pulled: bool = False
     protected: tuple[str, ...] = ()
+    mount_points: tuple[str, ...] = ()
+    """Paths from the workspace's top that count as absent while they are empty directories."""
     container: ContainerSettings | None = None
     directory: DirectoryId | None = None
     """Of a local workspace."""

@@ -40,10 +40,11 @@ class PreparedRun:
         store: StorePath = None,
         config: "ConfigSource | None" = None,
         protected: Iterable[PathName] = (),
+        mount_points: Iterable[str] = (),
     ) -> "PreparedRun":
         """Refuse what `Turn.open` would, and read the files, so that the first step is quick. Nothing is restored."""
         saved, prepared = saved_run(name, store), cls(name, store)
-        opener = Opener(config, harness, saved.details if saved else {}, protected)
+        opener = Opener(config, harness, saved.details if saved else {}, protected, mount_points=mount_points)
         try:
             with closing(LiveRun(name, workspace, store, opener)) as run, run.working():
                 if not run.state.restoring:

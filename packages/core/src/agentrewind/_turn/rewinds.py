@@ -9,11 +9,12 @@ from itertools import takewhile
 from agentrewind._errors import HalfRestored, RewindError
 from agentrewind._plugins import warn
 from agentrewind._run import memory, queue, rewind
+from agentrewind._run.history import History
 from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import Memory
 from agentrewind._run.rewind import Request
 from agentrewind._run.tolerance import tolerated
-from agentrewind._store.records import BY_THE_AGENT, MarkRecord
+from agentrewind._store.records import BY_THE_AGENT, MarkRecord, RewindRecord
 from agentrewind._store.state import ContextDue, Mismatch, ModelRequest, TurnState
 from agentrewind._turn.context import Context, Message, awaits_results
 from agentrewind._turn.harness import Harness
@@ -161,19 +162,28 @@ class Rewinds:
     def rejoin(self, checkpoint: int) -> None:
         """Make that checkpoint's conversation the run's again, where it left off. No file moves."""
         run, history = self._run, self._run.history
-        if history.head in (members := history.conversation(history.record(checkpoint).id)):
-            # A person has rewound this conversation while the harness had another, which then followed.
-            if not run.turn.pending and all(each.id != checkpoint for each in history.lineage(history.head)):
+        members = history.conversation(history.record(checkpoint).id)
+        step = max((number for number in members if history.checkpoints[number].kind == "step"), default=checkpoint)
+        if history.head in members:
+            # A person has rewound this conversation while the harness had another.
+            if isinstance(pending := run.turn.pending, ContextDue) and pending.origin not in members:
+                due = ContextDue(pending.rewind, step, pending.has_begun, pending.mismatch)
+                run.update_turn(lambda turn: replace(turn, pending=due))
+            elif not pending and all(each.id != checkpoint for each in history.lineage(history.head)):
                 run.update_turn(lambda turn: replace(turn, pending=ContextDue(mismatch="other branch")))
             return
-        last = max(number for number in members if history.checkpoints[number].kind != "probe")
-        # A rewind that saved the last one has had no step after it, so the context has yet to follow.
-        unfollowed = [each for each in history.rewinds if each.saved == last and each.target in members]
-        due = next((ContextDue(each.id, last) for each in unfollowed if not each.paths and each.kind != "align"), None)
-        head = history.checkpoint(unfollowed[0].target if due else last)
-        turn = TurnState(is_open=run.turn.is_open, step=head.id, pending=due, task=len(history.checkpoints))
+        self._steps.leave()
+        turn = TurnState(is_open=run.turn.is_open, task=len(history.checkpoints))
+        if record := _unfollowed(history, members, step):
+            head = history.checkpoint(record.target)
+            turn = replace(turn, pending=ContextDue(record.id, step), said=record.facts.said)
+        else:
+            head = history.checkpoint(step)
+            for each in history.checkpoints[step:]:
+                head = each if each.parent == head.id and each.kind != "probe" else head
         with run.working():
             foreign = ((head.files, files),) if (files := run.state.files) and files != head.files else ()
+            turn = replace(turn, step=head.id)
             run.commit(replace(run.state, head=head.id, context=head.context, foreign=foreign, turn=turn))
 
     def realign(self, decision: Realignment) -> None:
@@ -211,9 +221,21 @@ class Rewinds:
         origin = history.checkpoints[due.origin]
         # The agent's own rewinds quote all of their present. A person's live one may hold a message just typed.
         is_quoted = history.rewinds[due.rewind].kind in BY_THE_AGENT
-        if not is_quoted and origin.summary.last_message and origin.parent is not None:
+        if not is_quoted and origin.kind == "present" and origin.summary.last_message and origin.parent is not None:
             origin = history.checkpoints[origin.parent]
         return saved_context(history, origin.context) if origin.context else None
+
+
+def _unfollowed(history: History, members: set[int], step: int) -> RewindRecord | None:
+    """The rewind that a conversation's context has yet to follow, as it came after its last step."""
+    found: list[RewindRecord] = []
+    for each in history.rewinds:
+        if each.saved > step and each.kind != "align" and not each.paths:
+            if each.target in members:
+                found.append(each)
+            elif each.kind == "undo" and each.saved in members:
+                del found[-1:]
+    return found[-1] if found else None
 
 
 def _holds(transcript: Sequence[Message]) -> memory.Holds:

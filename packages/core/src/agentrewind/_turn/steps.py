@@ -70,6 +70,15 @@ class Steps:
                 with run.working():
                     run.commit(replace(run.state, context=run.put_context(context.to_json())))
 
+    def leave(self) -> None:
+        """Another conversation takes over. What this one's last tools did must still be its own if it comes back."""
+        run = self._run
+        if run.state.head is None or run.turn.phase == "saved" or isinstance(run.turn.pending, ContextDue):
+            return
+        if run.state.files != run.history.checkpoints[run.state.head].files:
+            with tolerated(run, "The last step's files could not be saved"):
+                run.checkpoint(lambda state: run.new_checkpoint(state, "present", "before another conversation"))
+
     def has_reached(self, context: Context) -> None:
         """The head has these messages, so they are not news at the next step."""
         self._known = (self._run.state.head, {message.id for message in context.transcript})

@@ -99,6 +99,7 @@ class Turn:
         store: PathName | None = None,
         config: "ConfigSource | None" = None,
         protected: Iterable[PathName] = (),
+        mount_points: Iterable[str] = (),
         details: Mapping[str, Any] | None = None,
         withheld: Collection[str] = (),
         variables: Mapping[str, str] | None = None,
@@ -113,7 +114,7 @@ class Turn:
                 )
             return subagent
         position = harness.position()
-        opener = Opener(config, harness.name, details or {}, protected)
+        opener = Opener(config, harness.name, details or {}, protected, mount_points=tuple(mount_points))
         with replicas.taken_over(name, workspace, store, opener, _expected(name, harness, position)) as (
             opener,
             replica,
@@ -488,6 +489,8 @@ class Turn:
             self._may_hold_dead_step = has_died and isinstance(position, Mark)
         elif isinstance(position, FromStore):
             raise RewindError(f"The run {self.name} has no conversation to resume.")
+        else:
+            self._steps.leave()
 
     def _report_gap(self, position: Position) -> None:
         """A conversation that was copied from another run of this store starts a run of its own, as it should."""

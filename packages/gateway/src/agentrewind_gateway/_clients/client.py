@@ -30,6 +30,8 @@ class Launch:
     """Those whose upstream the user gave with a flag."""
     protected: list[str] = field(default_factory=list)
     """The client's own state."""
+    mount_points: Sequence[str] = ()
+    """The empty directories that its sandbox makes in the workspace while a command runs."""
 
 
 @dataclass(frozen=True)

@@ -57,9 +57,7 @@ class Codex(Client):
         self.require_redirected(launch, "openai")
         home = Path(launch.variables.get("CODEX_HOME") or os.path.expanduser("~/.codex"))
         launch.protected.append(str(home))
-        # Its sandbox makes these while a command runs, and that command could write there if one were removed.
-        mounts = [os.path.join(launch.directory, name) for name in _MOUNT_POINTS] if launch.directory else []
-        launch.protected += [each for each in mounts if not os.path.lexists(each) or _is_empty(each)]
+        launch.mount_points = _MOUNT_POINTS if launch.directory else ()
         self._require_plain_command(launch)
         for path, settings in () if "openai" in launch.named else _configured(launch.command, home):
             if settings.get("model_provider", "openai") != "openai" or settings.get("openai_base_url"):
@@ -147,10 +145,6 @@ class Codex(Client):
         if "openai" not in launch.named and (login or not launch.variables.get("OPENAI_API_KEY")):
             return ["requires_openai_auth=true"]
         return ['env_key="OPENAI_API_KEY"'] * bool(launch.variables.get("OPENAI_API_KEY"))
-
-
-def _is_empty(path: str) -> bool:
-    return os.path.isdir(path) and not os.listdir(path)
 
 
 def _configured(command: Sequence[str], home: Path) -> Iterator[tuple[Path, Mapping[str, Any]]]:

@@ -35,6 +35,7 @@ class FileSettings:
     rules: list[Rule]
     fresh_mtimes: bool
     scan: ScanSettings
+    mount_points: Sequence[bytes] = ()
 
 
 class Files:
@@ -202,7 +203,7 @@ class Files:
             only, goal = (plan.touched(), plan.goal) if (plan := restored.get(location)) else (None, None)
             return self._roots[key].capture(full=full, only=only, hold=hold, restored=goal)
 
-        trees = {WORKSPACE: tree(WORKSPACE, self._settings.rules)}
+        trees = {WORKSPACE: self._without_mount_points(tree(WORKSPACE, self._settings.rules))}
         pointer = git.dot_git(self.trees, trees[WORKSPACE])
         root = self._roots[WORKSPACE]
         is_new = pointer != self._git_pointer or (not self._worktree and (full or pointer))
@@ -218,6 +219,11 @@ class Files:
         if not self._last or self._last[0] != snapshot or objects.overwrite:
             self._last = snapshot, snapshot.save(objects)
         return self._last[1]
+
+    def _without_mount_points(self, tree: Entry | None) -> Entry | None:
+        """A harness's sandbox makes them for each command. To remove one would end the mount that guards it."""
+        empty = [path for path in self._settings.mount_points if self.trees.is_empty(self.trees.lookup(tree, path))]
+        return self.trees.apply(tree, dict.fromkeys(empty)) if empty else tree
 
     def _builder(self, present: Ref, target: Snapshot) -> GoalBuilder:
         def lacks(directory: bytes, names: Iterable[bytes]) -> bool:

@@ -29,7 +29,7 @@ def directory_of(path: bytes) -> bytes | None:
 def dot_git(trees: Trees, root: Entry | None, directory: bytes = b"") -> Entry | None:
     """A directory's `.git`. Git looks past an empty one, such as a sandbox leaves where it had a mount."""
     entry = trees.lookup(root, join(directory, b".git"))
-    return None if is_directory(entry) and not trees.listing(entry) else entry
+    return None if trees.is_empty(entry) else entry
 
 
 def split_worktree(private: bytes) -> tuple[bytes, bytes]:

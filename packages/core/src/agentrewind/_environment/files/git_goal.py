@@ -134,7 +134,7 @@ class GitGoal:
 
         def is_tracked(path: bytes) -> bool:
             for top in ancestors(path):
-                if top not in indexes and is_directory(self._trees.lookup(self._target.workspace, join(top, b".git"))):
+                if top not in indexes and is_directory(git.dot_git(self._trees, self._target.workspace, top)):
                     indexes[top] = self._inside(self._target, join(top, b".git")).tracks()
                 if top in indexes:
                     return indexes[top](path[len(top) :].lstrip(b"/"))

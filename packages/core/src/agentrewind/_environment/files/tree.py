@@ -111,6 +111,10 @@ class Trees:
     def listing(self, directory: Entry | None) -> dict[bytes, Entry]:
         return self._flatten(_contents(directory))
 
+    def is_empty(self, entry: Entry | None) -> bool:
+        """Whether it is a directory with nothing in it."""
+        return is_directory(entry) and not self.listing(entry)
+
     def content(self, entry: Entry | None) -> bytes | None:
         """All of a regular file."""
         return b"".join(blobs.read(self.objects, entry.ref)) if entry and entry.kind == FILE else None
