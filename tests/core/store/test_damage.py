@@ -264,7 +264,7 @@ def test_the_model_is_neither_offered_a_dropped_checkpoint_nor_given_it(workspac
         assert "\n1:" in offered and "\n0:" not in offered and "Abandoned" not in offered
         with pytest.raises(RewindError, match="checkpoint 0 were lost"):
             requests.validate(run, ToolCall("1", "rewind", {"checkpoint": 0, "lesson": "A lesson."}))
-        assert "Checkpoint 1 had the most" in ending.conclude(run, ending.Verdict("job", "stopped")).message
+        assert "Checkpoint 1 had the most" in ending.conclude(run, ending.Verdict("job", "stopped"), True).message
 
 
 @pytest.mark.parametrize("catalog_is_lost", [False, True])
