@@ -202,3 +202,6 @@ def test_under_codex_a_mount_point_is_covered_once_it_has_something_in_it(wrap, 
     assert git(workspace, "log", "--format=%s") == "good"
     play("rm -r .git; mkdir .git; touch .codex/hook", back_to=len(log()["checkpoints"]))
     assert git(workspace, "log", "--format=%s") == "good" and not (workspace / ".codex/hook").exists()
+    (workspace / ".agents").symlink_to("a")
+    play("rm .agents; mkdir .agents", back_to=len(log()["checkpoints"]))
+    assert (workspace / ".agents").is_symlink()

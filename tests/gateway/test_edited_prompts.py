@@ -92,6 +92,38 @@ def test_so_it_is_for_the_first_prompt_of_a_named_session(gateway, model, worksp
     assert names(workspace) == [] and "EDITED" in heard(model) and "WITHDRAWN" not in heard(model)
 
 
+@only("anthropic")
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_persons_rewind_to_the_start_has_the_task_as_it_was_edited(gateway, model, workspace, is_interrupted):
+    talker, other = gateway.talker(), gateway.talker()
+    for session, each in enumerate([talker, other]):
+        each.options = {
+            "extra_headers": {"x-claude-code-session-id": str(session), "x-claude-code-request-class": "main"}
+        }
+    model.script = [sh("ls"), "Done.", *["Hello."] * is_interrupted, sh("touch x"), "Done."]
+    talker.work("WITHDRAWN", workspace)
+    if is_interrupted:
+        other.work("A quick question.", workspace)
+    talker.history = []
+    talker.say("EDITED")
+    talker.run(talker.ask(), workspace)
+    assert "Checkpoint 0 has the files that match" in heard(model)
+    in_process("rewind", "run", 0)
+    talker.ask()
+    assert model.conversations[-1][1].text == "EDITED" and "WITHDRAWN" not in heard(model) and names(workspace) == []
+
+
+@only("chat")
+def test_a_task_that_the_client_has_trimmed_away_comes_back(gateway, model, workspace):
+    model.script, talker = [sh("touch a"), sh("touch b"), rewind(0), "Done."], gateway.talker()
+    talker.say("THE TASK")
+    for _ in range(2):
+        talker.run(talker.ask(), workspace)
+    del talker.history[0]
+    talker.ask()
+    assert "THE TASK" in heard(model) and names(workspace) == []
+
+
 @only("chat", "responses")
 def test_an_edit_does_not_withdraw_what_was_said_before_a_summary(gateway, model, workspace):
     model.script, talker = [sh("touch a"), "Done.", sh("touch b"), "Noted."], gateway.talker()

@@ -4,7 +4,7 @@ import pytest
 
 from tests.command import in_process
 from tests.gateway.support import heard, log, names, only
-from tests.script import rewind, sh
+from tests.script import LIST, rewind, sh
 
 
 def test_a_new_conversation_starts_afresh_and_the_old_one_can_be_taken_up_again(gateway, model, workspace, rewound):
@@ -77,10 +77,12 @@ def test_what_an_interrupted_step_did_is_still_its_own_after_another_conversatio
     if not other_is_new:
         model.script = ["Hello."]
         other.work("Hello?", workspace)
-    model.script = [sh("rm precious"), sh("touch others"), "Done.", rewind(int(not other_is_new)), "Done."]
+    step = int(not other_is_new)
+    model.script = [sh("rm precious"), sh("touch others"), "Done.", LIST, rewind(step), "Done."]
     first.say("Go.")
     first.run(first.ask(), workspace)
     other.work("A quick task.", workspace)
     first.work("That was wrong.", workspace)
     assert names(workspace) == ["others", "precious"]
+    assert f"\n{step}: shell(rm precious)" in model.conversations[-2][-1].text
     assert "before another conversation" in in_process("log", "run")

@@ -76,11 +76,7 @@ class Gateway(Harness):
         then = Conversation.from_context(context, present.scribe)
         shown = {each.id for each in context.transcript}
         entries = then.entries + then.reply * any(each.id in shown for each in then.reply)
-        # A prompt that the user has edited away since then is not to be answered after all.
-        # With no native calls, it may be the client itself that writes its only prompt anew for each step.
-        replies = (at for at, each in enumerate(entries) if each.message.role == "assistant")
-        answered = max(replies, default=0 if present.has_tools else len(entries))
-        entries[answered:] = [each for each in entries[answered:] if each.id not in present.withdrawn]
+        entries = _as_edited(entries, present, has_summary=bool(then.summed_up))
         # The system prompt is the client's to vary, and in Codex it holds the tools.
         prompt = _prompt(present.entries)[: len(_prompt(entries))]
         entries[: len(prompt)] = prompt
@@ -140,3 +136,17 @@ class Gateway(Harness):
 
 def _prompt(entries: Iterable[Entry]) -> list[Entry]:
     return [*takewhile(lambda each: each.item.content.role == "system", entries)]
+
+
+def _as_edited(entries: list[Entry], present: Conversation, *, has_summary: bool) -> list[Entry]:
+    """A prompt that the user has edited away since then is not to be answered after all."""
+    replies = [at for at, each in enumerate(entries) if each.message.role == "assistant"]
+    start = max(replies, default=0)
+    kept = entries[:start] + [each for each in entries[start:] if each.id not in present.withdrawn]
+    if replies or has_summary or len(kept) == len(entries):
+        return kept
+    # It was the task, which goes only if its new wording is known. With no native calls, that may hold the steps.
+    opening = takewhile(lambda each: each.message.role != "assistant", present.entries)
+    ids = {each.id for each in kept}
+    task = [each for each in opening if each.message.role == "user" and each.id not in ids]
+    return kept + task if task and present.has_tools and not present.summed_up else entries

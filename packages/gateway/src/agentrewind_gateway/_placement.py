@@ -29,8 +29,8 @@ class Past:
         self._pointers |= self.run.pointers(after=next(reversed(self._pointers), 0) - 1)
         return next((each for each in reversed(self._pointers.items()) if thread in (None, each[1]["thread"])), None)
 
-    def first(self, thread: str) -> int | None:
-        return next((number for number, pointer in self._pointers.items() if pointer["thread"] == thread), None)
+    def first(self, session: str) -> int | None:
+        return next((number for number, pointer in self._pointers.items() if pointer["session"] == session), None)
 
     def longest_start(self, request: Request) -> tuple[int, int] | None:
         """The most items that the request shares with the start of a saved history, and the last such checkpoint."""
@@ -81,18 +81,13 @@ def place(request: Request, head: Conversation | None, past: Past, scribe: Scrib
         is_summed_up = 0 < length < len(request.items) and not (request.has_reply or 0 < head.summed_up <= length)
         if is_summed_up and number is not None and past.thread_of(number) == head.thread:
             return Placement(head)
-        if number is None and _is_first_prompt_again(head, request):
-            if not head.stem:
-                return Placement(head)
-            number = past.first(head.thread)
+    # Only a client that names its session shows that a new first prompt is no new task.
+    if number is None and request.hints.purpose == "step" and request.hints.session and not request.has_reply:
+        if head and head.scribe.wire is request.wire and head.session == request.hints.session and not head.stem:
+            return Placement(head)
+        number = past.first(request.hints.session)
     base = None if number is None else past.conversation(number, scribe)
     return Placement(base, number) if base else None
-
-
-def _is_first_prompt_again(head: Conversation, request: Request) -> bool:
-    """Only a client that names its session shows that this is no new task."""
-    hints = request.hints
-    return bool(hints.purpose == "step" and hints.session and hints.session == head.session and not request.has_reply)
 
 
 def _is_varied(head: Conversation, request: Request, shared: int) -> bool:

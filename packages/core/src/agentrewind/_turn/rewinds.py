@@ -14,12 +14,13 @@ from agentrewind._run.live import LiveRun
 from agentrewind._run.memory import Memory
 from agentrewind._run.rewind import Request
 from agentrewind._run.tolerance import tolerated
-from agentrewind._store.records import BY_THE_AGENT, MarkRecord, RewindRecord
+from agentrewind._store.dropped import is_dropped
+from agentrewind._store.records import BY_THE_AGENT, CheckpointRecord, MarkRecord, RewindRecord
 from agentrewind._store.state import ContextDue, Mismatch, ModelRequest, TurnState
 from agentrewind._turn.context import Context, Message, awaits_results
 from agentrewind._turn.harness import Harness
 from agentrewind._turn.realignment import Realignment
-from agentrewind._turn.steps import Steps, saved_context
+from agentrewind._turn.steps import LEFT, Steps, saved_context
 
 _MISMATCHES: dict[Mismatch, str] = {
     "cut short": "The last turn was cut short",
@@ -175,14 +176,13 @@ class Rewinds:
         self._steps.leave()
         turn = TurnState(is_open=run.turn.is_open, task=len(history.checkpoints))
         if record := _unfollowed(history, members, step):
-            head = history.checkpoint(record.target)
+            head = left = history.checkpoint(record.target)
             turn = replace(turn, pending=ContextDue(record.id, step), said=record.facts.said)
         else:
-            head = history.checkpoint(step)
-            for each in history.checkpoints[step:]:
-                head = each if each.parent == head.id and each.kind != "probe" else head
+            head, left = _end_of(history, step)
         with run.working():
-            foreign = ((head.files, files),) if (files := run.state.files) and files != head.files else ()
+            foreign = left.foreign if left is not head else ()
+            foreign += ((left.files, files),) if (files := run.state.files) and files != left.files else ()
             turn = replace(turn, step=head.id)
             run.commit(replace(run.state, head=head.id, context=head.context, foreign=foreign, turn=turn))
 
@@ -224,6 +224,17 @@ class Rewinds:
         if not is_quoted and origin.kind == "present" and origin.summary.last_message and origin.parent is not None:
             origin = history.checkpoints[origin.parent]
         return saved_context(history, origin.context) if origin.context else None
+
+
+def _end_of(history: History, step: int) -> tuple[CheckpointRecord, CheckpointRecord]:
+    """The last checkpoint on the line from a conversation's last step, and the one with the files as it left them."""
+    head = left = history.checkpoint(step)
+    for each in history.checkpoints[step:]:
+        if each.parent == head.id and each.kind != "probe":
+            head = left = each
+        elif each.parent == head.id and each.label == LEFT and not is_dropped(each):
+            left = each
+    return head, left
 
 
 def _unfollowed(history: History, members: set[int], step: int) -> RewindRecord | None:

@@ -13,6 +13,9 @@ from agentrewind._store.state import ContextDue, RunState, TurnState
 from agentrewind._turn import summaries
 from agentrewind._turn.context import Context, Message
 
+LEFT = "before another conversation"
+"""The label of the checkpoint that has the files as a conversation left them in mid-step."""
+
 
 def saved_context(history: History, ref: Ref | None) -> Context:
     if ref is None:
@@ -76,8 +79,9 @@ class Steps:
         if run.state.head is None or run.turn.phase == "saved" or isinstance(run.turn.pending, ContextDue):
             return
         if run.state.files != run.history.checkpoints[run.state.head].files:
-            with tolerated(run, "The last step's files could not be saved"):
-                run.checkpoint(lambda state: run.new_checkpoint(state, "present", "before another conversation"))
+            with tolerated(run, "The last step's files could not be saved"), run.working():
+                state = run.observe()[0]
+                run.commit(state, *run.aside(state, LEFT)[1])
 
     def has_reached(self, context: Context) -> None:
         """The head has these messages, so they are not news at the next step."""

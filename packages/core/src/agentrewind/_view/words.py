@@ -36,7 +36,7 @@ def kind(history: History, record: CheckpointRecord) -> str | None:
         return "dropped after damage"
     if record.kind == "present" and any(each.paths and each.saved == record.id for each in history.rewinds):
         return "saved before a restore"
-    if record.kind in ("probe", "present") and record.label:
+    if record.kind == "probe" and record.label:
         return "set aside"
     return _KINDS.get(record.kind)
 

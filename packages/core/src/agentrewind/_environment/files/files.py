@@ -98,18 +98,18 @@ class Files:
         self, *, full: bool = False, covering: Ref | None = None, after: Sequence[Plan] = (), hold: Hold = bool
     ) -> Ref:
         """`covering` is a snapshot whose roots must be captured too. `after` is a restore that just ran."""
-        worktree = self.load(covering).worktree if covering else None
+        covered = self.load(covering) if covering else None
         try:
-            return self._capture(full, worktree, after, hold)
+            return self._capture(full, covered, after, hold)
         except DamagedStore:
             # The tree to build on is damaged. Writing everything again also mends it.
             self.reset()
             with self._store.objects.mending():
-                return self._capture(True, worktree, (), hold)
+                return self._capture(True, covered, (), hold)
         except SandboxLost:
             # The agent may have killed the helper, as with `pkill python`.
             self.reset()
-            return self._capture(True, worktree, (), hold)
+            return self._capture(True, covered, (), hold)
 
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Read these files at the next capture, whatever their stat says. The paths are absolute, in the sandbox."""
@@ -186,7 +186,7 @@ class Files:
     def restores(self, plans: Iterable[Plan]) -> list[Restore]:
         return [Restore(self._resources, plan) for plan in plans]
 
-    def _capture(self, full: bool, worktree: bytes | None, after: Sequence[Plan], hold: Hold) -> Ref:
+    def _capture(self, full: bool, covered: Snapshot | None, after: Sequence[Plan], hold: Hold) -> Ref:
         restored = {plan.location: plan for plan in after}
 
         def tree(key: bytes, rules: list[Rule]) -> Entry | None:
@@ -203,14 +203,14 @@ class Files:
             only, goal = (plan.touched(), plan.goal) if (plan := restored.get(location)) else (None, None)
             return self._roots[key].capture(full=full, only=only, hold=hold, restored=goal)
 
-        trees = {WORKSPACE: self._without_mount_points(tree(WORKSPACE, self._settings.rules))}
+        trees = {WORKSPACE: self._without_mount_points(tree(WORKSPACE, self._settings.rules), covered)}
         pointer = git.dot_git(self.trees, trees[WORKSPACE])
         root = self._roots[WORKSPACE]
         is_new = pointer != self._git_pointer or (not self._worktree and (full or pointer))
         if self._sandbox.is_local and root.tree and not is_directory(pointer) and is_new:
             self._worktree = git_outside.find(self._workspace, root.source) or self._worktree
             self._git_pointer = pointer
-        if worktree := worktree or self._worktree:
+        if worktree := (covered.worktree if covered else None) or self._worktree:
             common, own = git.split_worktree(worktree)
             trees[common] = tree(common, git_outside.rules(own))
         self._distrusted.clear()
@@ -220,9 +220,15 @@ class Files:
             self._last = snapshot, snapshot.save(objects)
         return self._last[1]
 
-    def _without_mount_points(self, tree: Entry | None) -> Entry | None:
+    def _without_mount_points(self, tree: Entry | None, covered: Snapshot | None) -> Entry | None:
         """A harness's sandbox makes them for each command. To remove one would end the mount that guards it."""
-        empty = [path for path in self._settings.mount_points if self.trees.is_empty(self.trees.lookup(tree, path))]
+
+        def is_hidden(path: bytes) -> bool:
+            wanted = self.trees.lookup(covered.workspace, path) if covered else None
+            # A rewind must see one that is in the way of a file or a link.
+            return self.trees.is_empty(self.trees.lookup(tree, path)) and (not wanted or is_directory(wanted))
+
+        empty = [*filter(is_hidden, self._settings.mount_points)]
         return self.trees.apply(tree, dict.fromkeys(empty)) if empty else tree
 
     def _builder(self, present: Ref, target: Snapshot) -> GoalBuilder:
