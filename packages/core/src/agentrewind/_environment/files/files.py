@@ -236,7 +236,8 @@ class Files:
             with closing(self._sandbox.load_in_helper(Source, directory)) as source:
                 return git_outside.lacks(directory, names, source)
 
-        return GoalBuilder(self.trees, self._workspace.rstrip(b"/"), self.load(present), target, lacks)
+        workspace = self._workspace.rstrip(b"/")
+        return GoalBuilder(self.trees, workspace, self.load(present), target, lacks, self._settings.mount_points)
 
     def _plan(self, key: bytes, present: Snapshot, goal: Snapshot, fresh: bool, spared: dict[bytes, str]) -> Plan:
         plan = Plan(key or self._workspace, present.trees[key], goal.trees[key], fresh, goal.has_attributes)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -52,7 +52,16 @@ class _Edit(NamedTuple):
 
 
 class GoalBuilder:
-    def __init__(self, trees: Trees, workspace: bytes, present: Snapshot, target: Snapshot, lacks: Lacks) -> None:
+    def __init__(
+        self,
+        trees: Trees,
+        workspace: bytes,
+        present: Snapshot,
+        target: Snapshot,
+        lacks: Lacks,
+        mount_points: Collection[bytes],
+    ) -> None:
+        self._mount_points = mount_points
         self._trees = trees
         self._present = present
         self._target = target
@@ -88,7 +97,9 @@ class GoalBuilder:
             self._git.keep(path)
 
     def finish(self) -> Goal:
-        snapshot = replace(self._target, trees=self._git.roots(self._tree), unsettled=sorted(self._unsettled))
+        emptied = [*filter(self._is_emptied, self._mount_points)]
+        tree = self._trees.apply(self._tree, dict.fromkeys(emptied)) if emptied else self._tree
+        snapshot = replace(self._target, trees=self._git.roots(tree), unsettled=sorted(self._unsettled))
         foreign = self._goal.foreign + [b".git"] * self._git.foreign_outside()
         return replace(
             self._goal,
@@ -105,6 +116,10 @@ class GoalBuilder:
         files = (path for path in paths if not git.directory_of(path))
         edits = (PathChange(path, lookup(after.workspace, path), lookup(self._tree, path)) for path in files)
         return self._git.commits_lost(before, after, paths), [each.path for each in changes.visible(self._trees, edits)]
+
+    def _is_emptied(self, path: bytes) -> bool:
+        now, then = (self._trees.lookup(side, path) for side in (self._tree, self._target.workspace))
+        return self._trees.is_empty(now) and not self._trees.is_empty(then)
 
     def _follow_edits(self, before: Snapshot, after: Snapshot, paths: Sequence[bytes]) -> None:
         """An edit ends where git takes part, whose index must agree with the files, and in a database with a log."""
@@ -140,7 +155,13 @@ class GoalBuilder:
             is_idle = path.endswith(b"-shm") or not any(each.size for each in sides if each)
             return is_idle and sqlite.main_file(path) != path and self._is_database(path, after, before)
 
-        paths = [each.path for each in changes.between(self._trees, before, after) if not is_by_reading(each)]
+        def is_a_mount_point(change: PathChange) -> bool:
+            """It comes and goes with what is in it, as an empty one counts as absent."""
+            path, old, new = change
+            return path in self._mount_points and not (old and new) and is_directory(old or new)
+
+        found = changes.between(self._trees, before, after)
+        paths = [each.path for each in found if not (is_by_reading(each) or is_a_mount_point(each))]
         return self._git.without_refreshes(before, after, paths)
 
     def _take(self, source: Snapshot, paths: Sequence[bytes], *, deep: bool) -> None:
