@@ -29,6 +29,13 @@ class Wrapped:
     def talker(self, streams=True, history=(), **options):
         return TALKERS[self.wire](self.url, streams, history, **options)
 
+    def named(self, session, request_class="main", history=()):
+        """A client that names its session and says what a request is for, as Claude Code does."""
+        talker = self.talker(history=history)
+        headers = {"x-claude-code-session-id": str(session), "x-claude-code-request-class": request_class}
+        talker.options = {"extra_headers": headers}
+        return talker
+
 
 @contextmanager
 def wrapped(wire, url, workspace, config=None, name="run"):

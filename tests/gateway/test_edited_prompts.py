@@ -3,7 +3,7 @@
 import pytest
 
 from tests.command import in_process
-from tests.gateway.support import for_good, heard, log, names, only
+from tests.gateway.support import for_good, heard, log, names, only, wrapped
 from tests.script import meanwhile, rewind, sh
 
 SUMMARY = "So far, the agent has made the file called good, and nothing else."
@@ -79,8 +79,7 @@ def test_the_model_is_told_of_what_an_edited_prompt_did(gateway, model, workspac
 @only("anthropic")
 @pytest.mark.parametrize("sends_result", [False, True])
 def test_so_it_is_for_the_first_prompt_of_a_named_session(gateway, model, workspace, sends_result):
-    talker = gateway.talker()
-    talker.options = {"extra_headers": {"x-claude-code-session-id": "1", "x-claude-code-request-class": "main"}}
+    talker = gateway.named(1)
     model.script = [sh("touch x"), *["Done."] * sends_result, rewind(0), "Done."]
     talker.say("WITHDRAWN")
     talker.run(talker.ask(), workspace)
@@ -95,11 +94,7 @@ def test_so_it_is_for_the_first_prompt_of_a_named_session(gateway, model, worksp
 @only("anthropic")
 @pytest.mark.parametrize("is_interrupted", [False, True])
 def test_a_persons_rewind_to_the_start_has_the_task_as_it_was_edited(gateway, model, workspace, is_interrupted):
-    talker, other = gateway.talker(), gateway.talker()
-    for session, each in enumerate([talker, other]):
-        each.options = {
-            "extra_headers": {"x-claude-code-session-id": str(session), "x-claude-code-request-class": "main"}
-        }
+    talker, other = gateway.named(1), gateway.named(2)
     model.script = [sh("ls"), "Done.", *["Hello."] * is_interrupted, sh("touch x"), "Done."]
     talker.work("WITHDRAWN", workspace)
     if is_interrupted:
@@ -111,6 +106,58 @@ def test_a_persons_rewind_to_the_start_has_the_task_as_it_was_edited(gateway, mo
     in_process("rewind", "run", 0)
     talker.ask()
     assert model.conversations[-1][1].text == "EDITED" and "WITHDRAWN" not in heard(model) and names(workspace) == []
+
+
+@only("anthropic")
+@pytest.mark.parametrize("target", [0, 1])
+@pytest.mark.parametrize("after_prompt", [[], [{"role": "system", "content": "# Environment"}]])
+def test_the_first_prompt_is_heard_once_if_it_is_edited_after_a_rewind(gateway, model, workspace, target, after_prompt):
+    model.script, talker = [sh("touch a"), sh("touch b"), "Done.", "Done."], gateway.named(1)
+    talker.history = [{"role": "user", "content": "WITHDRAWN"}, *after_prompt]
+    talker.work(None, workspace)
+    in_process("rewind", "run", target)
+    talker.history = [{"role": "user", "content": "EDITED"}, *after_prompt]
+    talker.work(None, workspace)
+    assert heard(model).count("EDITED") == 1 and names(workspace) == ["a"] * target
+
+
+@only("anthropic")
+@pytest.mark.parametrize("since", ["a compaction", "a restart", "a rewind", "another edit"])
+def test_an_edited_task_keeps_its_last_wording(start, model, workspace, since):
+    with wrapped("anthropic", model.url, workspace) as gateway:
+        model.script, talker = [sh("touch a"), "Done."] * 3, gateway.named(1)
+        for wording in ["WITHDRAWN", *["WITHDRAWN TOO"] * (since == "another edit"), "EDITED"]:
+            talker.history = []
+            talker.work(wording, workspace)
+        if since == "a rewind":
+            in_process("rewind", "run", 0)
+        elif since != "another edit":
+            model.script = [SUMMARY]
+            gateway.named(1, "compaction", talker.history).work("Sum it up.", workspace)
+            talker.history = [{"role": "user", "content": SUMMARY}]
+        model.script = ["Done.", "Done."]
+        talker.work("ABANDONED", workspace)
+        in_process("rewind", "run", 0)
+        if since != "a restart":
+            talker.work("Go on.", workspace)
+    if since == "a restart":
+        start().named(1, history=talker.history).work("Go on.", workspace)
+    assert [heard(model).count(each) for each in ("EDITED", "WITHDRAWN", "ABANDONED", "Go on.")] == [1, 0, 0, 1]
+
+
+@only("chat", "responses")
+@pytest.mark.parametrize("target", [0, 2])
+def test_a_prompt_that_is_trimmed_away_was_not_withdrawn(gateway, model, workspace, target):
+    model.script, talker = [sh("touch a"), "Done.", *[sh("ls")] * 3, rewind(target), "Done."], gateway.talker()
+    talker.work("FIRST TASK", workspace)
+    first_turn = len(talker.history)
+    talker.say("SECOND TASK")
+    for trimmed in (1, first_turn - 1, 1):
+        talker.run(talker.ask(), workspace)
+        del talker.history[:trimmed]
+    talker.ask()
+    prompts = [each.text for each in model.conversations[-1] if each.text.endswith(" TASK")]
+    assert prompts == ["FIRST TASK", *["SECOND TASK"] * bool(target)] and "SECOND TASK" in heard(model)
 
 
 @only("chat")

@@ -295,6 +295,27 @@ def test_an_edit_by_hand_in_place_of_a_rejected_one_survives(client, scene):
 
 
 @only_claude
+def test_a_first_prompt_that_is_edited_after_a_rewind_is_heard(client, scene):
+    with scene.in_terminal(client.interactive(scene), client.sh("ls"), "FIRST-END", "SECOND-END"):
+        scene.see(client.ready)
+        scene.type("WITHDRAWN")
+        scene.see("FIRST-END")
+        scene.wait(lambda: scene.log()["state"] != "live")
+        in_process("rewind", "run", 1)
+        scene.type("/rewind")
+        scene.see(r"\(current\)")
+        scene.press("Up")
+        scene.press("Enter")
+        scene.see("Restore conversation")
+        scene.press("Enter")
+        scene.wait(lambda: "Restore conversation" not in scene.screen and "WITHDRAWN" in scene.screen)
+        scene.press("C-u")
+        scene.type("EDITED")
+        scene.see("SECOND-END")
+    assert [each.text for each in scene.model.conversations[-1]].count("EDITED") == 1
+
+
+@only_claude
 def test_what_its_own_file_tools_wrote_goes_back(client, scene):
     path = str(scene.workspace / "app.py")
     edit = Call("Edit", {"file_path": path, "old_string": "v1", "new_string": "v2"})

@@ -68,6 +68,7 @@ class _State(TypedDict):
     own_calls: list[str]
     summed_up: int
     withdrawn: list[str]
+    task: list[tuple[str, str, bool, Json]]
 
 
 def anchor(wire: Wire, keys: Sequence[str]) -> str:
@@ -108,6 +109,8 @@ class Conversation:
     """The length of the client's history up to the end of a summary in it."""
     withdrawn: list[str] = field(default_factory=list)
     """The ids of messages that the user has edited away."""
+    task: list[Entry] = field(default_factory=list)
+    """The first prompt as it was last typed, if it has been edited."""
 
     @property
     def has_diverged(self) -> bool:
@@ -189,6 +192,7 @@ class Conversation:
             own_calls=sorted(self.own_calls),
             summed_up=self.summed_up,
             withdrawn=self.withdrawn,
+            task=rows(self.task),
         )
         starts = [(length, anchor(wire, self.keys[:length])) for length in sorted({self.stem, len(self.keys)} - {0})]
         pointer = Pointer(starts=starts, primer=self.primer, thread=self.thread, session=self.session, writer=writer)
@@ -229,4 +233,5 @@ class Conversation:
             primer=context.pointer["primer"],
             summed_up=state["summed_up"],
             withdrawn=state["withdrawn"],
+            task=[*map(entry, state["task"])],
         )

@@ -94,6 +94,9 @@ class Gateway(Harness):
 
     def append(self, message: Message) -> None:
         conversation = self.conversation
+        if any(each.id == message.id for each in conversation.entries):
+            # An edited task has taken the place of the old one.
+            return
         entry = self._before_restore.get(message.id)
         # A message that a summary was cut out of comes back without it.
         if (
@@ -145,8 +148,6 @@ def _as_edited(entries: list[Entry], present: Conversation, *, has_summary: bool
     kept = entries[:start] + [each for each in entries[start:] if each.id not in present.withdrawn]
     if replies or has_summary or len(kept) == len(entries):
         return kept
-    # It was the task, which goes only if its new wording is known. With no native calls, that may hold the steps.
-    opening = takewhile(lambda each: each.message.role != "assistant", present.entries)
+    # It was the task, which goes only if its new wording is known.
     ids = {each.id for each in kept}
-    task = [each for each in opening if each.message.role == "user" and each.id not in ids]
-    return kept + task if task and present.has_tools and not present.summed_up else entries
+    return kept + [each for each in present.task if each.id not in ids] if present.task else entries

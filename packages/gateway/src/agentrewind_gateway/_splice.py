@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from agentrewind_gateway._conversation import Conversation, Entry, Scribe, is_of_a_step
 from agentrewind_gateway._request import Request
@@ -51,9 +51,10 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
     kept = set(ids)
     is_shortened = any(is_of_a_step(key) and id not in kept for id, key in zip(base.ids, base.keys, strict=True))
     if not (is_shortened or has_summary(items, summary)):
-        gone = (each.id for each in entries if each.message.role == "user" and each.id == each.source)
-        # A client may add to its newest prompt, and send that plain once it has been answered.
-        if not any(at < last_reply and items[at].content.role == "user" for at in added):
+        # An edit takes the replies to a prompt with it. One whose reply stays was trimmed, or is now sent plain.
+        if not (echo or any(at < last_reply and items[at].content.role == "user" for at in added)):
+            unanswered = set(base.ids[base.stem :])
+            gone = (each.id for each in entries if each.message.role == "user" and each.id in unanswered)
             spliced.withdrawn = [id for id in dict.fromkeys([*base.withdrawn, *gone]) if id not in kept]
         entries = _adopted(entries, base.ids, kept)
     merged = _merged(entries, ids, added, request, is_shortened)
@@ -140,6 +141,11 @@ def _aligned(base: Conversation, request: Request, echo: Sequence[int]) -> dict[
             del matches[index]
         if role != "system":
             break
+    # Nor is anything after a new first prompt old, though the client may repeat its instructions there.
+    if not (base.stem or echo):
+        last_turn = takewhile(lambda at: request.items[at].content.role != "assistant", range(last, shared - 1, -1))
+        typed = [at for at in last_turn if request.items[at].content.role == "user" and at not in matches]
+        matches = {new: old for new, old in matches.items() if not typed or new < typed[-1]}
     return matches | {index: index for index in range(shared)}
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agentrewind.adapter import Latest, Position, PreparedRun, Token
 from agentrewind_gateway import _placement
-from agentrewind_gateway._conversation import Conversation, Scribe
+from agentrewind_gateway._conversation import Conversation, Entry, Scribe
 from agentrewind_gateway._placement import Past, Placement
 from agentrewind_gateway._request import Request
 from agentrewind_gateway._splice import splice
@@ -75,8 +75,18 @@ class Threads:
             remark = _GONE_BACK.format(placed.checkpoint)
         elif head and placed and _drops_calls(conversation, head) and (last := self._past.latest(head.thread)):
             remark = _GONE_BACK.format(last[0])
+        if head and placed:
+            conversation.task = _task(conversation, head, request)
         self.head, self.summary = conversation, ""
         return Step(request, conversation, position, remark)
+
+
+def _task(conversation: Conversation, head: Conversation, request: Request) -> list[Entry]:
+    # With no native calls, the first prompt may hold the steps.
+    is_at_start = conversation.has_tools and not (request.has_reply or conversation.summed_up)
+    if not is_at_start or conversation.withdrawn == head.withdrawn:
+        return head.task
+    return [each for each in conversation.entries if each.message.role == "user" and each.id in conversation.ids]
 
 
 def _drops_calls(conversation: Conversation, head: Conversation) -> bool:
