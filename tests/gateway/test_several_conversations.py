@@ -3,7 +3,7 @@
 import pytest
 
 from tests.command import in_process
-from tests.gateway.support import heard, log, names, only
+from tests.gateway.support import heard, log, names, only, wait_for
 from tests.script import LIST, rewind, sh
 
 
@@ -26,11 +26,14 @@ def test_a_persons_rewind_waits_for_its_conversation_to_be_taken_up_again(gatewa
 
 
 @only("chat")
-def test_nor_is_it_lost_when_another_conversation_has_followed_it(gateway, model, workspace, rewound):
-    model.script, other = ["Hello.", "Fine.", "Done."], gateway.talker()
+@pytest.mark.parametrize("has_a_third", [False, True])
+def test_nor_is_it_lost_when_another_conversation_has_followed_it(gateway, model, workspace, rewound, has_a_third):
+    model.script, other = ["Hello.", "Fine.", "Done.", "Done."], gateway.talker()
     other.work("A quick question.", workspace)
     in_process("rewind", "run", 0)
     other.work("And now?", workspace)
+    if has_a_third:
+        gateway.talker().work("Another question.", workspace)
     rewound.work("Go on.", workspace)
     assert "touch good" not in heard(model) and "Go on." in heard(model)
 
@@ -66,13 +69,11 @@ def test_nor_when_it_was_made_from_another_conversation(gateway, model, workspac
 
 @only("anthropic")
 @pytest.mark.parametrize("other_is_new", [False, True])
+@pytest.mark.parametrize("is_visited", [False, True])
 def test_what_an_interrupted_step_did_is_still_its_own_after_another_conversation(
-    gateway, model, workspace, other_is_new
+    gateway, model, workspace, other_is_new, is_visited
 ):
-    first, other = gateway.talker(), gateway.talker()
-    for session, talker in enumerate([first, other]):
-        headers = {"x-claude-code-session-id": str(session), "x-claude-code-request-class": "main"}
-        talker.options = {"extra_headers": headers}
+    first, other = gateway.named(1), gateway.named(2)
     (workspace / "precious").touch()
     if not other_is_new:
         model.script = ["Hello."]
@@ -82,6 +83,10 @@ def test_what_an_interrupted_step_did_is_still_its_own_after_another_conversatio
     first.say("Go.")
     first.run(first.ask(), workspace)
     other.work("A quick task.", workspace)
+    if is_visited:
+        wait_for(lambda: log()["state"] != "live")
+        in_process("rewind", "run", step)
+        in_process("undo", "run")
     first.work("That was wrong.", workspace)
     assert names(workspace) == ["others", "precious"]
     assert f"\n{step}: shell(rm precious)" in model.conversations[-2][-1].text

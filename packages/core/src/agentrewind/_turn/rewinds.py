@@ -165,13 +165,19 @@ class Rewinds:
         run, history = self._run, self._run.history
         members = history.conversation(history.record(checkpoint).id)
         step = max((number for number in members if history.checkpoints[number].kind == "step"), default=checkpoint)
+
+        def due_at(head: int) -> ContextDue | None:
+            """Another conversation may have followed a rewind of this one, and gone on from there."""
+            is_on_branch = any(each.id == checkpoint for each in history.lineage(head))
+            return None if is_on_branch else ContextDue(mismatch="other branch")
+
         if history.head in members:
             # A person has rewound this conversation while the harness had another.
             if isinstance(pending := run.turn.pending, ContextDue) and pending.origin not in members:
                 due = ContextDue(pending.rewind, step, pending.has_begun, pending.mismatch)
                 run.update_turn(lambda turn: replace(turn, pending=due))
-            elif not pending and all(each.id != checkpoint for each in history.lineage(history.head)):
-                run.update_turn(lambda turn: replace(turn, pending=ContextDue(mismatch="other branch")))
+            elif not pending and (mismatch := due_at(history.head)):
+                run.update_turn(lambda turn: replace(turn, pending=mismatch))
             return
         self._steps.leave()
         turn = TurnState(is_open=run.turn.is_open, task=len(history.checkpoints))
@@ -180,6 +186,7 @@ class Rewinds:
             turn = replace(turn, pending=ContextDue(record.id, step), said=record.facts.said)
         else:
             head, left = _end_of(history, step)
+            turn = replace(turn, pending=due_at(head.id))
         with run.working():
             foreign = left.foreign if left is not head else ()
             foreign += ((left.files, files),) if (files := run.state.files) and files != left.files else ()
@@ -233,7 +240,7 @@ def _end_of(history: History, step: int) -> tuple[CheckpointRecord, CheckpointRe
         if each.parent == head.id and each.kind != "probe":
             head = left = each
         elif each.parent == head.id and each.label == LEFT and not is_dropped(each):
-            left = each
+            return head, each
     return head, left
 
 
