@@ -48,6 +48,17 @@ def test_one_that_a_person_has_removed_stays_away(talker, model, workspace, name
     assert {*names(workspace)} == {".agents", ".git"} - {name}
 
 
+def test_one_that_a_person_has_made_again_keeps_their_mode(talker, model, workspace):
+    (directory := workspace / ".agents").mkdir(0o755)
+    (directory / "a").touch()
+    model.script = [sh("rm -r .agents"), "Done.", rewind(0), "Done."]
+    talker.work("Go.", workspace)
+    directory.mkdir(0o700)
+    (directory / "mine").touch()
+    talker.work("That was wrong.", workspace)
+    assert (names(directory), directory.stat().st_mode & 0o777) == (["a", "mine"], 0o700)
+
+
 def test_an_empty_one_in_the_place_of_a_link_is_not_a_persons_change(talker, model, workspace):
     (workspace / ".agents").symlink_to("elsewhere")
     model.script = [sh("rm .agents; mkdir .agents"), "Done."]

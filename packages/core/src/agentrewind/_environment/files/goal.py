@@ -156,9 +156,12 @@ class GoalBuilder:
             return is_idle and sqlite.main_file(path) != path and self._is_database(path, after, before)
 
         def is_a_mount_point(change: PathChange) -> bool:
-            """It comes and goes with what is in it, as an empty one counts as absent."""
+            """An empty one counts as absent, so one that has gone may only have been emptied."""
             path, old, new = change
-            return path in self._mount_points and not (old and new) and is_directory(old or new)
+            if path not in self._mount_points or (old and new):
+                return False
+            was_there = is_directory(old) and is_directory(self._trees.lookup(self._tree, path))
+            return was_there or self._trees.is_empty(new)
 
         found = changes.between(self._trees, before, after)
         paths = [each.path for each in found if not (is_by_reading(each) or is_a_mount_point(each))]
