@@ -92,6 +92,19 @@ def test_so_it_is_for_the_first_prompt_of_a_named_session(gateway, model, worksp
 
 
 @only("anthropic")
+def test_and_for_one_that_followed_a_first_prompt_with_no_reply(gateway, model, workspace):
+    model.script, talker = [for_good(503, "Busy."), sh("touch x"), "Done.", rewind(1), "Done."], gateway.named(1)
+    with pytest.raises(Exception, match="Busy"):
+        talker.work("Do the task.", workspace)
+    earlier = list(talker.history)
+    talker.work("WITHDRAWN", workspace)
+    talker.history = earlier
+    talker.work("EDITED", workspace)
+    assert "has the files that match" in heard(model, -2)
+    assert names(workspace) == [] and "EDITED" in heard(model) and "WITHDRAWN" not in heard(model)
+
+
+@only("anthropic")
 @pytest.mark.parametrize("is_interrupted", [False, True])
 def test_a_persons_rewind_to_the_start_has_the_task_as_it_was_edited(gateway, model, workspace, is_interrupted):
     talker, other = gateway.named(1), gateway.named(2)

@@ -6,6 +6,7 @@ from agentrewind.adapter import PreparedRun
 from agentrewind_gateway._conversation import Conversation, Pointer, Scribe, anchor
 from agentrewind_gateway._request import Request
 from agentrewind_gateway._splice import has_summary, holds_reply
+from agentrewind_gateway._wires.wire import Item
 
 _IN_A_ROW = 3
 """This many items of any kind do not come again in the same order by chance."""
@@ -79,6 +80,7 @@ def place(request: Request, head: Conversation | None, past: Past, scribe: Scrib
             return Placement(head)
         # A summary may follow the task at once. Whoever goes back to a step has some reply, or the last summary.
         is_summed_up = 0 < length < len(request.items) and not (request.has_reply or 0 < head.summed_up <= length)
+        is_summed_up = is_summed_up and any(_may_be_summary(each, request) for each in request.items[length:])
         if is_summed_up and number is not None and past.thread_of(number) == head.thread:
             return Placement(head)
     # Only a client that names its session shows that a new first prompt is no new task.
@@ -88,6 +90,12 @@ def place(request: Request, head: Conversation | None, past: Past, scribe: Scrib
         number = past.first(request.hints.session)
     base = None if number is None else past.conversation(number, scribe)
     return Placement(base, number) if base else None
+
+
+def _may_be_summary(item: Item, request: Request) -> bool:
+    """A known client's has certain words, or is encrypted."""
+    pattern, said = request.client.summary, item.content
+    return not pattern or bool(pattern.search(said.text)) or (said.role == "system" and not said.text)
 
 
 def _is_varied(head: Conversation, request: Request, shared: int) -> bool:
