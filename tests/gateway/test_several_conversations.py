@@ -39,6 +39,23 @@ def test_nor_is_it_lost_when_another_conversation_has_followed_it(gateway, model
 
 
 @only("chat")
+@pytest.mark.parametrize("to_its_end", [False, True])
+@pytest.mark.parametrize("by_undo", [False, True])
+def test_one_that_another_has_followed_and_left_again_changes_nothing(
+    gateway, model, workspace, rewound, to_its_end, by_undo
+):
+    model.script, other, end = ["Hello.", "Fine.", rewind(0), "Done."], gateway.talker(), log()["head"]
+    other.work("A quick question.", workspace)
+    others = log()["head"]
+    in_process("rewind", "run", end if to_its_end else 0)
+    other.work("ELSEWHERE", workspace)
+    in_process(*["undo", "run"] if by_undo else ["rewind", "run", others])
+    rewound.work("Go on.", workspace)
+    assert "touch good" in heard(model, -2) and "ELSEWHERE" not in heard(model, -2) + heard(model)
+    assert names(workspace) == []
+
+
+@only("chat")
 @pytest.mark.parametrize("then", ["restore", "rewind", "undo"])
 def test_nor_after_a_further_command(gateway, model, workspace, rewound, then):
     model.script = [sh("touch wanted junk"), "Done.", "Hello.", "Done."]

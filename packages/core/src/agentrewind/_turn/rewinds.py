@@ -164,29 +164,21 @@ class Rewinds:
         """Make that checkpoint's conversation the run's again, where it left off. No file moves."""
         run, history = self._run, self._run.history
         members = history.conversation(history.record(checkpoint).id)
-        step = max((number for number in members if history.checkpoints[number].kind == "step"), default=checkpoint)
-
-        def due_at(head: int) -> ContextDue | None:
-            """Another conversation may have followed a rewind of this one, and gone on from there."""
-            is_on_branch = any(each.id == checkpoint for each in history.lineage(head))
-            return None if is_on_branch else ContextDue(mismatch="other branch")
-
         if history.head in members:
             # A person has rewound this conversation while the harness had another.
             if isinstance(pending := run.turn.pending, ContextDue) and pending.origin not in members:
-                due = ContextDue(pending.rewind, step, pending.has_begun, pending.mismatch)
+                due = ContextDue(pending.rewind, checkpoint, pending.has_begun, pending.mismatch)
                 run.update_turn(lambda turn: replace(turn, pending=due))
-            elif not pending and (mismatch := due_at(history.head)):
-                run.update_turn(lambda turn: replace(turn, pending=mismatch))
+            elif not pending and all(each.id != checkpoint for each in history.lineage(history.head)):
+                run.update_turn(lambda turn: replace(turn, pending=ContextDue(mismatch="other branch")))
             return
         self._steps.leave()
         turn = TurnState(is_open=run.turn.is_open, task=len(history.checkpoints))
-        if record := _unfollowed(history, members, step):
+        if record := _unfollowed(history, members, checkpoint):
             head = left = history.checkpoint(record.target)
-            turn = replace(turn, pending=ContextDue(record.id, step), said=record.facts.said)
+            turn = replace(turn, pending=ContextDue(record.id, checkpoint), said=record.facts.said)
         else:
-            head, left = _end_of(history, step)
-            turn = replace(turn, pending=due_at(head.id))
+            head, left = _end_of(history, checkpoint)
         with run.working():
             foreign = left.foreign if left is not head else ()
             foreign += ((left.files, files),) if (files := run.state.files) and files != left.files else ()
@@ -237,7 +229,7 @@ def _end_of(history: History, step: int) -> tuple[CheckpointRecord, CheckpointRe
     """The last checkpoint on the line from a conversation's last step, and the one with the files as it left them."""
     head = left = history.checkpoint(step)
     for each in history.checkpoints[step:]:
-        if each.parent == head.id and each.kind != "probe":
+        if each.parent == head.id and each.kind not in ("probe", "step"):
             head = left = each
         elif each.parent == head.id and each.label == LEFT and not is_dropped(each):
             return head, each
@@ -247,12 +239,15 @@ def _end_of(history: History, step: int) -> tuple[CheckpointRecord, CheckpointRe
 def _unfollowed(history: History, members: set[int], step: int) -> RewindRecord | None:
     """The rewind that a conversation's context has yet to follow, as it came after its last step."""
     found: list[RewindRecord] = []
+    visit: int | None = None
     for each in history.rewinds:
         if each.saved > step and each.kind != "align" and not each.paths:
             if each.target in members:
+                visit = visit if each.saved in members else len(found)
                 found.append(each)
-            elif each.kind == "undo" and each.saved in members:
-                del found[-1:]
+            elif each.saved in members and visit is not None:
+                # Whoever came from another conversation has gone back, and nothing of the visit stands.
+                found, visit = found[:visit], None
     return found[-1] if found else None
 
 
