@@ -63,3 +63,20 @@ def test_a_terminal_is_asked_first(workspace, theirs, typed, left):
 def test_a_script_can_keep_them(workspace, theirs):
     agentrewind("rewind", "job", "0", "--keep-mine")
     assert (" ".join(texts(workspace)), git(workspace, "rev-parse", "HEAD")) == ("by-person first notes", theirs)
+
+
+@pytest.mark.parametrize(("options", "left"), [([], ["later"]), (["--json"], ["later"]), (["--discard-mine"], [])])
+def test_one_that_has_to_wait_keeps_what_they_do_meanwhile(workspace, options, left):
+    harness = Minimal()
+    harness.say("Start.")
+    with harness.open("job", workspace) as turn:
+        turn.before_model()
+        with turn.tool(call := harness.call("write")):
+            write(workspace, {"by-agent": "1"})
+        harness.result(call)
+        turn.before_model()
+        with turn.waiting():
+            agentrewind("rewind", "job", "0", *options)
+            write(workspace, {"later": "1"})
+        assert turn.before_model() == "rewound"
+    assert list(texts(workspace)) == left

@@ -27,7 +27,7 @@ from agentrewind._run.live import LiveRun
 from agentrewind._run.opening import workspace_of
 from agentrewind._run.rewind import Request
 from agentrewind._sandbox.sandbox import SandboxGone
-from agentrewind._store.records import RequestRecord, RewindRecord
+from agentrewind._store.records import Facts, RequestRecord, RewindRecord
 from agentrewind._store.state import ContextDue
 from agentrewind._text import some
 
@@ -112,15 +112,16 @@ def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run
         request = _as_answered(history, request)
     history.store.migrate()
     if harness and name in live_runs(history.store):
-        if request.paths and not history.run.settings.container:
-            # Nobody would see why it failed later.
-            rewinding.preview(history, request)
+        foreseen = _foreseen(history, request)
+        if keep_mine is None and foreseen and not foreseen.lost:
+            # What they do while it waits was not there to ask about.
+            request = replace(request, keeps_foreign=True)
         queued = queue.put(history, request)
         # If the run ended just now, it may have missed the request.
         if name in live_runs(history.store) or not queue.withdraw(history, queued):
             _say_queued(request, f"{name} is live", "at its next step", as_json)
-            if not (as_json or request.paths or history.run.settings.container):
-                _say_in_use(history, request)
+            if foreseen and (busy := foreseen.in_use) and not (as_json or request.paths):
+                say(f"These may stand in its way, unless their programs stop: {some(busy.first, 5, busy.count)}")
             return
     try:
         run = LiveRun(name, workspace_of(history.run), history.store.path)
@@ -148,11 +149,15 @@ def _go_back(history: History, request: Request, keep_mine: bool | None, dry_run
         say("The conversation will follow when the agent resumes.")
 
 
-def _say_in_use(history: History, request: Request) -> None:
-    """Nobody may be watching when the rewind meets them."""
-    with suppress(RewindError):
-        if busy := rewinding.preview(history, request).facts.in_use:
-            say(f"These may stand in its way, unless their programs stop: {some(busy.first, 5, busy.count)}")
+def _foreseen(history: History, request: Request) -> Facts | None:
+    """What a request that has to wait would do now, as nobody may be watching by then."""
+    try:
+        return None if history.run.settings.container else rewinding.preview(history, request).facts
+    except RewindError:
+        # A rewind may yet get past its obstacle, by stopping a process. A restore stops none.
+        if request.paths:
+            raise
+        return None
 
 
 def _say_restored(record: RewindRecord, has_agent: bool, as_json: bool) -> None:
