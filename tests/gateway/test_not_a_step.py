@@ -213,10 +213,8 @@ def test_a_subagent_passes_through_and_its_work_is_its_parents_step(gateway, mod
 
 @only("anthropic")
 def test_no_rewind_starts_while_a_subagent_is_at_work(gateway, model, workspace):
-    parent, child = gateway.talker(), gateway.talker()
-    headers = {"x-claude-code-session-id": "1", "x-claude-code-request-class": "main"}
-    parent.options = {"extra_headers": headers}
-    child.options = {"extra_headers": headers | {"x-claude-code-agent-id": "2"}}
+    parent, child = gateway.named(1), gateway.named(1)
+    child.options["extra_headers"]["x-claude-code-agent-id"] = "2"
     model.script = [sh("touch x"), "Done.", sh("touch childs"), rewind(0), "I will wait.", "Child done."]
     parent.work("Go.", workspace)
     child.say("Help.")

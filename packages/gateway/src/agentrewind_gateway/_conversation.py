@@ -1,7 +1,7 @@
 """The real conversation, and the history of the client's that it stands for."""
 
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, NamedTuple, TypedDict
@@ -124,6 +124,11 @@ class Conversation:
 
     def shared_with(self, keys: Sequence[str]) -> int:
         return sum(takewhile(bool, map(str.__eq__, self.keys, keys)))
+
+    def withdraw(self, ids: Iterable[str]) -> None:
+        """Those of these messages that the client's history no longer has."""
+        kept = set(self.ids)
+        self.withdrawn = [id for id in dict.fromkeys(ids) if id not in kept]
 
     def own(self, value: Json) -> Entry:
         return self.scribe.own(value, self.ids[-1])

@@ -94,8 +94,8 @@ def place(request: Request, head: Conversation | None, past: Past, scribe: Scrib
 
 def _may_be_summary(item: Item, request: Request) -> bool:
     """A known client's has certain words, or is encrypted."""
-    pattern, said = request.client.summary, item.content
-    return not pattern or bool(pattern.search(said.text)) or (said.role == "system" and not said.text)
+    client, said = request.client, item.content
+    return not client.summary or client.words_a_summary(said.text) or (said.role == "system" and not said.text)
 
 
 def _is_varied(head: Conversation, request: Request, shared: int) -> bool:
@@ -114,8 +114,8 @@ def _has_end_of(head: Conversation, request: Request, start: int, summary: str) 
     end = head.keys[head.primer :][-_IN_A_ROW:]
     if len(end) == _IN_A_ROW and " ".join(end) in " ".join(request.keys[start:]):
         return True
-    pattern, texts = request.client.summary, (each.content.text for each in rest if each.content.role == "user")
-    return bool(pattern and head.session == request.hints.session and any(map(pattern.search, texts)))
+    texts = (each.content.text for each in rest if each.content.role == "user")
+    return head.session == request.hints.session and any(map(request.client.words_a_summary, texts))
 
 
 def _may_go_on(session: str | None, request: Request, length: int) -> bool:

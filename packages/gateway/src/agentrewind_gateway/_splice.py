@@ -35,7 +35,7 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
         entries = [_edited(each, edited[each.id], scribe) if each.id in edited else each for each in entries]
 
     new = [index for index in range(known if is_appended else 0, len(items)) if index not in matches]
-    summaries = [index + 1 for index in new if is_summary(items[index], request, summary)]
+    summaries = [index + 1 for index in new if _is_summary(items[index], request, summary)]
     is_still_summed_up = request.keys[: base.summed_up] == base.keys[: base.summed_up]
     spliced.summed_up = max(summaries, default=base.summed_up if is_still_summed_up else 0)
     added = {index: [scribe.entry(ids[index], ids[index], items[index])] for index in new}
@@ -55,7 +55,7 @@ def splice(base: Conversation, request: Request, scribe: Scribe, summary: str = 
         if not (echo or any(at < last_reply and items[at].content.role == "user" for at in added)):
             unanswered = set(base.ids[base.stem :])
             gone = (each.id for each in entries if each.message.role == "user" and each.id in unanswered)
-            spliced.withdrawn = [id for id in dict.fromkeys([*base.withdrawn, *gone]) if id not in kept]
+            spliced.withdraw([*base.withdrawn, *gone])
         entries = _adopted(entries, base.ids, kept)
     merged = _merged(entries, ids, added, request, is_shortened)
     spliced.entries = _paired(merged) if base.has_diverged else merged
@@ -66,9 +66,9 @@ def has_summary(items: Sequence[Item], summary: str) -> bool:
     return bool(summary) and any(summary in each.content.text for each in items if each.content.role != "tool")
 
 
-def is_summary(item: Item, request: Request, summary: str) -> bool:
-    said, pattern = item.content, request.client.summary
-    if said.role == "user" and pattern and pattern.search(said.text):
+def _is_summary(item: Item, request: Request, summary: str) -> bool:
+    said = item.content
+    if said.role == "user" and request.client.words_a_summary(said.text):
         return True
     return said.role != "assistant" and has_summary([item], summary)
 

@@ -69,9 +69,9 @@ class Threads:
         conversation = splice(placed.base if placed else Conversation(scribe), request, scribe, self.summary)
         if head and placed and placed.checkpoint is not None:
             # What a rewind has brought back from before a summary was not there for the user to edit.
-            kept, had = set(conversation.ids), set(head.ids)
+            had = set(head.ids)
             typed = (each.id for each in head.entries if each.message.role == "user" and each.id in had)
-            conversation.withdrawn = [id for id in dict.fromkeys([*head.withdrawn, *typed]) if id not in kept]
+            conversation.withdraw([*head.withdrawn, *typed])
             remark = _GONE_BACK.format(placed.checkpoint)
         elif head and placed and _drops_calls(conversation, head) and (last := self._past.latest(head.thread)):
             remark = _GONE_BACK.format(last[0])

@@ -81,6 +81,9 @@ class Client:
         """The files that the call changes without starting a process. None if that could be any."""
         return None
 
+    def words_a_summary(self, text: str) -> bool:
+        return bool(self.summary and self.summary.search(text))
+
     def wrote_nothing(self, call: ToolCall, result: Message) -> bool:
         """For certain."""
         return False
