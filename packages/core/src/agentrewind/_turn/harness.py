@@ -51,7 +51,7 @@ class Latest:
     lacks_last_step: bool = False
     """Whether it has nothing of that step. If a crash cut the step short, its work is then taken back."""
     checkpoint: int | None = None
-    """One of the conversation to go on with, if another has had the run since. That one's changes are then kept."""
+    """The conversation's last step, if another has had the run since. That one's changes are then kept."""
 
 
 type Position = Token | Mark | Branch | FromStore | Latest
